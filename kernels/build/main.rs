@@ -1,0 +1,46 @@
+//! Compiles every `cuda/*.cu` to PTX and, with the `twins` feature, for the host as well.
+
+mod ptx;
+mod source;
+#[path = "../../cuda-graph-sys/build/toolkit.rs"]
+mod toolkit;
+mod twins;
+
+use std::{env, path::PathBuf, process::ExitCode};
+
+use source::Source;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    match build() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn build() -> Result<()> {
+    println!("cargo::rerun-if-changed=cuda");
+    println!("cargo::rerun-if-changed=twins");
+    toolkit::rerun_if_choice_changes();
+    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+    let nvcc = toolkit::find().and_then(|toolkit| toolkit.nvcc()).ok_or(
+        "the kernels need nvcc, and no CUDA toolkit with it was found: \
+         set CUDA_PATH, or run `cargo xtask test` once, which installs one",
+    )?;
+
+    let modules = ptx::compile_all(&nvcc, &out_dir)?;
+    if env::var_os("CARGO_FEATURE_TWINS").is_some() {
+        twins::compile_all(modules, &out_dir)?;
+    }
+    Ok(())
+}
+
+/// A source file and the `extern "C"` kernels that it defines.
+struct Module {
+    source: Source,
+    kernels: Vec<String>,
+}

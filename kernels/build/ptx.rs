@@ -1,0 +1,58 @@
+//! Runs nvcc, and writes one Rust constant for each file.
+
+use std::{env, fmt::Write, fs, path::Path};
+
+use crate::{
+    Module, Result,
+    source::{Source, compile_if_changed},
+};
+
+pub fn compile_all(nvcc: &Path, out_dir: &Path) -> Result<Vec<Module>> {
+    // SAFETY: the build script has started no other thread. cc takes nvcc's path in no other way.
+    unsafe { env::set_var("NVCC", nvcc) };
+
+    let mut constants = String::new();
+    let mut modules = Vec::new();
+    for source in Source::all("cuda", "cu")? {
+        let output = out_dir.join(format!("{}.ptx", source.stem));
+        compile(&source, &output)?;
+        writeln!(
+            constants,
+            "#[doc = {:?}]\npub const {}: &str = include_str!({output:?});",
+            format!(
+                "The PTX of `cuda/{}.cu`:\n\n```cuda\n{}```",
+                source.stem, source.text
+            ),
+            source.stem.to_uppercase().replace('-', "_"),
+        )?;
+        let kernels = entries(&fs::read_to_string(&output)?);
+        modules.push(Module { source, kernels });
+    }
+    fs::write(out_dir.join("ptx.rs"), constants)?;
+    Ok(modules)
+}
+
+fn compile(source: &Source, output: &Path) -> Result<()> {
+    let mut build = cc::Build::new();
+    // With debug information on, cc passes -G, which turns the device optimizer off.
+    build.cuda(true).cudart("none").debug(false).opt_level(2);
+    build.warnings(false).flag("-ptx").flag("-std=c++17");
+    let own_flags = source
+        .text
+        .lines()
+        .filter_map(|line| line.strip_prefix("// nvcc:"))
+        .flat_map(str::split_whitespace);
+    for flag in own_flags {
+        build.flag(flag);
+    }
+    compile_if_changed(&mut build, &source.path, source.text_with_headers(), output)
+}
+
+/// The kernels of a PTX module whose names are not mangled.
+fn entries(ptx: &str) -> Vec<String> {
+    ptx.lines()
+        .filter_map(|line| line.strip_prefix(".visible .entry ")?.split('(').next())
+        .filter(|name| !name.starts_with("_Z"))
+        .map(str::to_owned)
+        .collect()
+}

@@ -1,0 +1,18 @@
+// nvcc: -arch=sm_90
+#include "common.cuh"
+
+// out[0..3] = the size of this launch's clusters along x, y and z, in blocks.
+extern "C" __global__ void cluster_size(unsigned* out) {
+  if (!first_in_grid()) return;
+  uint3 size;
+#ifdef __CUDACC__
+  asm("mov.u32 %0, %%cluster_nctaid.x;" : "=r"(size.x));
+  asm("mov.u32 %0, %%cluster_nctaid.y;" : "=r"(size.y));
+  asm("mov.u32 %0, %%cluster_nctaid.z;" : "=r"(size.z));
+#else
+  size = twin::launch->cluster;
+#endif
+  out[0] = size.x;
+  out[1] = size.y;
+  out[2] = size.z;
+}

@@ -1,0 +1,37 @@
+//! The CUDA kernels of cuda-graph's tests, benchmarks and examples, as PTX.
+//!
+//! Each `cuda/NAME.cu` becomes the constant `NAME`, whose page shows the source with every
+//! kernel's signature. To add a file, put it in that folder:
+//!
+//! - Make its kernels `extern "C"`, with names that no other file uses.
+//! - Write them with the loops and sums of `cuda/common.cuh`. The `twins` feature compiles the
+//!   same file for the host, where one thread stands for a whole block.
+//! - nvcc compiles for its default target. A line such as `// nvcc: -arch=sm_90` adds flags.
+
+#[cfg(feature = "twins")]
+pub mod twins;
+
+include!(concat!(env!("OUT_DIR"), "/ptx.rs"));
+
+/// What the `mix` kernel of [`BASIC`] does to `out`.
+///
+/// ```
+/// let (mut one_way, mut other_way) = ([0; 4], [0; 4]);
+/// kernels::mix(&mut one_way, &[1, 2], 7);
+/// kernels::mix(&mut one_way, &[1, 2], 8);
+/// kernels::mix(&mut other_way, &[1, 2], 8);
+/// kernels::mix(&mut other_way, &[1, 2], 7);
+/// assert_ne!(one_way, other_way);
+/// ```
+pub fn mix(out: &mut [u32], input: &[u32], salt: u32) {
+    let inputs = input.iter().copied().cycle().chain(std::iter::repeat(0));
+    for (word, input) in out.iter_mut().zip(inputs) {
+        let salted = scramble(word.wrapping_add(salt));
+        *word = scramble(salted.wrapping_add(input).wrapping_add(1));
+    }
+}
+
+fn scramble(value: u32) -> u32 {
+    let value = value.wrapping_mul(0x9e37_79b1);
+    value ^ (value >> 15)
+}
