@@ -1,1 +1,4 @@
 //! CUDA graphs for Rust.
+
+#[allow(dead_code, unused_imports)]
+mod plan;
