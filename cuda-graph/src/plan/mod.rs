@@ -9,6 +9,7 @@ mod footprints;
 mod hazards;
 pub(crate) mod image;
 mod lanes;
+pub(crate) mod ptx;
 mod reach;
 mod schedule;
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod check;
 mod image;
+mod ptx;
 mod schedule;
 
 use fastrand::Rng;
