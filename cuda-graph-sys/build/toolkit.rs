@@ -18,6 +18,15 @@ pub const FALLBACK_VARIABLE: &str = "CUDA_GRAPH_FALLBACK_TOOLKIT";
 const CHOICE_VARIABLES: [&str; 2] = ["CUDA_PATH", "CUDA_HOME"];
 const PYTHON_VARIABLES: [&str; 2] = ["CONDA_PREFIX", "VIRTUAL_ENV"];
 
+/// Every variable that names a toolkit.
+pub const VARIABLES: [&str; 5] = [
+    CHOICE_VARIABLES[0],
+    CHOICE_VARIABLES[1],
+    PYTHON_VARIABLES[0],
+    PYTHON_VARIABLES[1],
+    FALLBACK_VARIABLE,
+];
+
 /// A folder that holds `cuda.h`, and perhaps nvcc.
 #[derive(Clone, Debug)]
 pub struct Toolkit {
@@ -67,13 +76,19 @@ impl Toolkit {
     }
 }
 
+/// The toolkit that `CUDA_PATH` or `CUDA_HOME` names.
+pub fn chosen() -> Option<Toolkit> {
+    let mut folders = CHOICE_VARIABLES.into_iter().filter_map(folder_named_by);
+    folders.find_map(|folder| Toolkit::at(&folder))
+}
+
 /// The toolkit that the user chose, or else the first complete and recent one on this machine, or
 /// else the first with a recent header.
 pub fn find() -> Option<Toolkit> {
-    let mut chosen = CHOICE_VARIABLES.into_iter().filter_map(folder_named_by);
-    if let Some(toolkit) = chosen.find_map(|folder| Toolkit::at(&folder)) {
-        return Some(toolkit);
-    }
+    chosen().or_else(installed)
+}
+
+fn installed() -> Option<Toolkit> {
     usual_folders()
         .iter()
         .filter_map(|folder| Toolkit::at(folder))
@@ -85,11 +100,7 @@ pub fn find() -> Option<Toolkit> {
 ///
 /// `PATH` is left out: it differs between a shell and an editor, which would rebuild in turns.
 pub fn rerun_if_choice_changes() {
-    for name in CHOICE_VARIABLES
-        .iter()
-        .chain(&PYTHON_VARIABLES)
-        .chain(&[FALLBACK_VARIABLE])
-    {
+    for name in VARIABLES {
         println!("cargo::rerun-if-env-changed={name}");
     }
 }

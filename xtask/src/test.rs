@@ -1,0 +1,108 @@
+//! `cargo xtask test` and `cargo xtask gpu-test`
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use suite::checker::Checker;
+use suite::{Kind, Options, Program};
+use xshell::cmd;
+
+use crate::workspace::{self, Workspace};
+use crate::{driver, setup};
+
+/// Generous, since the compile-fail tests and the doc tests build while they run.
+const TIMEOUT_SECONDS: u32 = 1800;
+
+#[derive(PartialEq)]
+enum Scope {
+    Everything,
+    /// Leaves out the tests that run cargo or read the sources.
+    Driver,
+}
+
+pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<ExitCode> {
+    let options = Options::parse(arguments, TIMEOUT_SECONDS)?;
+    ensure!(
+        options.checker != Some(Checker::Sanitizer),
+        "--sanitize is an option of gpu-test"
+    );
+    if options.checker.is_none() {
+        return run_suite(workspace, &options, Scope::Everything);
+    }
+    workspace.sh.set_var("CUDA_GRAPH_DRIVER", "host");
+    run_suite(workspace, &options, Scope::Driver)
+}
+
+pub fn run_on_gpu(workspace: &Workspace, arguments: &[String]) -> Result<ExitCode> {
+    let options = Options::parse(arguments, TIMEOUT_SECONDS)?;
+    ensure!(
+        options.checker != Some(Checker::Valgrind),
+        "--valgrind is an option of test"
+    );
+    driver::require_gpu(workspace, "gpu-test")?;
+    run_suite(workspace, &options, Scope::Driver)
+}
+
+fn run_suite(workspace: &Workspace, options: &Options, scope: Scope) -> Result<ExitCode> {
+    let toolkit = setup::everything(workspace)?;
+    let driver = if driver::is_gpu(workspace)? {
+        "gpu"
+    } else {
+        "host"
+    };
+    let mut wrapper = vec!["env".into(), format!("CUDA_GRAPH_DRIVER={driver}").into()];
+    wrapper.push(driver::script(workspace).into());
+    if let Some(checker) = options.checker {
+        wrapper.extend(checker.wrapper(Some(toolkit.root()))?);
+    }
+
+    let features: Vec<String> = workspace
+        .packages()
+        .flat_map(workspace::test_features)
+        .collect();
+    let mut programs = build(workspace, &features, scope)?;
+    // A checker would watch cargo and rustdoc too.
+    if options.checker.is_none() {
+        let cargo = ["test", "--workspace", "--doc", "--no-fail-fast"].map(String::from);
+        let arguments = cargo
+            .into_iter()
+            .chain(features)
+            .chain(["--".into()])
+            .collect();
+        programs.push(Program::new(Kind::DocTests, "doc-tests", "cargo").with_arguments(arguments));
+    }
+    suite::run(&programs, &wrapper, options)
+}
+
+fn build(workspace: &Workspace, features: &[String], scope: Scope) -> Result<Vec<Program>> {
+    let mut built = workspace::executables(cmd!(
+        workspace.sh,
+        "cargo test --workspace --no-run {features...}"
+    ))?;
+    built.sort_by_key(|(artifact, _)| artifact.target.is_example());
+
+    let mut programs = Vec::new();
+    for (artifact, path) in built {
+        let target = &artifact.target;
+        let kind = if artifact.profile.test {
+            Kind::Tests
+        } else if workspace::is_self_checking(target) {
+            Kind::Example
+        } else {
+            continue;
+        };
+        if scope == Scope::Driver && workspace::needs_sources(target) {
+            continue;
+        }
+        let package = workspace
+            .packages()
+            .find(|package| package.id == artifact.package_id);
+        let package = package.context("cargo built a test from outside the workspace")?;
+        let folder = package
+            .manifest_path
+            .parent()
+            .context("a manifest is in no folder")?;
+        programs.push(Program::new(kind, &target.name, path).in_package(&package.name, folder));
+    }
+    Ok(programs)
+}
