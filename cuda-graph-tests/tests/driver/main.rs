@@ -1,17 +1,39 @@
 //! How the driver behaves, through `cuda-graph-sys` alone. The same tests pass on a GPU and on the
 //! host driver, which holds the one to the other. `docs/driver.md` has the rules in words.
 
-mod basics {
-    use cuda_graph_tests::{cases, raw::Context};
-
-    fn memory_reads_back_what_was_written() {
-        let memory = Context::new(0).memory_from(&[1u32, 2, 3]);
-        assert_eq!(memory.read::<u32>(), [1, 2, 3]);
-    }
-
-    cases![memory_reads_back_what_was_written];
+/// Calls the driver, and gives its result.
+macro_rules! cu {
+    ($call:expr) => {
+        // SAFETY: tests pass live handles and valid pointers. The few that break a rule, to see
+        // the driver's answer, run in a process of their own.
+        unsafe { $call }
+    };
 }
 
+/// Calls the driver, which must succeed.
+macro_rules! ok {
+    ($call:expr) => {
+        cuda_graph_tests::raw::check(cu!($call))
+    };
+}
+
+mod capture;
+mod conditionals;
+mod during_capture;
+mod lifetimes;
+mod nodes;
+mod rig;
+mod test_kernels;
+mod updates;
+
 fn main() -> std::process::ExitCode {
-    cuda_graph_tests::run([basics::cases()])
+    cuda_graph_tests::run([
+        capture::cases(),
+        during_capture::cases(),
+        lifetimes::cases(),
+        updates::cases(),
+        nodes::cases(),
+        conditionals::cases(),
+        test_kernels::cases(),
+    ])
 }
