@@ -3,6 +3,8 @@
 //! The lists name what is allowed, so an instruction from a later PTX version is refused until its
 //! machine code has been looked at.
 
+use std::collections::HashSet;
+
 use super::Refusal;
 
 /// Opcodes that touch no memory, or whose accesses the assembler keeps in order with the wait.
@@ -21,14 +23,14 @@ const HOISTED: [&str; 8] = [
     "istypep", "suld", "suq", "sured", "sust", "tex", "tld4", "txq",
 ];
 
-/// What a load may say besides its type, up to any `::`. `nc` is here because it is removed.
+/// What a load may say besides its type, up to any `::`.
 const LOAD_MODIFIERS: &str = "\
-    global shared local param nc weak volatile relaxed acquire mmio cta cluster gpu sys \
+    global shared local param weak volatile relaxed acquire mmio cta cluster gpu sys \
     ca cg cs lu cv L1 L2 unified";
 
 /// Judges instructions by their opcode and modifiers.
 pub(super) struct Instructions {
-    ordered: std::collections::HashSet<&'static str>,
+    ordered: HashSet<&'static str>,
 }
 
 impl Instructions {
@@ -52,6 +54,8 @@ impl Instructions {
         }
         modifiers.find_map(|modifier| match (opcode, modifier) {
             (_, ".const") => Some(Refusal::HoistedLoads),
+            // The editor removes it.
+            ("ld", ".nc") => None,
             ("ld", _) if is_load_modifier(&modifier[1..]) => None,
             ("ld", _) | (_, ".nc") => Some(Refusal::NotUnderstood),
             _ => None,
