@@ -1,0 +1,230 @@
+//! Modules, functions and kernel launches.
+
+use std::ffi::{c_char, c_void};
+
+use super::call::{call, query, release};
+use super::parameters;
+use super::pointer::{Out, array, required, text, write_text};
+use crate::handle::Handle;
+use crate::kernel::Attributes;
+use crate::status::{INVALID_VALUE, require};
+use crate::types::{
+    CUDA_KERNEL_NODE_PARAMS, CUfunction_attribute, CUjit_option, CUlaunchConfig, CUresult,
+};
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuModuleLoadData(module: Out<Handle>, image: *const c_char) -> CUresult {
+    call("cuModuleLoadData").run(|driver| {
+        // SAFETY: PTX ends with a NUL, and the headers of cubins and fatbins hold one.
+        let image = required(unsafe { text(image) })?;
+        module.make(|| driver.load_module(image.to_bytes(), &mut String::new()))
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuModuleLoadDataEx(
+    module: Out<Handle>,
+    image: *const c_char,
+    count: u32,
+    options: *const CUjit_option,
+    values: *mut usize,
+) -> CUresult {
+    call("cuModuleLoadDataEx").run(|driver| {
+        // SAFETY: as in `cuModuleLoadData`; the API's contract covers the options.
+        let (image, options) = unsafe { (required(text(image))?, array(options, count as usize)?) };
+        require(options.is_empty() || !values.is_null(), INVALID_VALUE)?;
+        let mut errors = String::new();
+        let outcome = module.make(|| driver.load_module(image.to_bytes(), &mut errors));
+        let value_of = |wanted| {
+            Some(values.wrapping_add(options.iter().position(|&option| option == wanted)?))
+        };
+        for (log, buffer, size) in [
+            (
+                &*errors,
+                CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+                CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+            ),
+            (
+                "",
+                CUjit_option::CU_JIT_INFO_LOG_BUFFER,
+                CUjit_option::CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES,
+            ),
+        ] {
+            if let Some((buffer, size)) = value_of(buffer).zip(value_of(size)) {
+                // SAFETY: each option has a value, and a log's buffer has the size given with it.
+                unsafe { *size = write_text(log, *buffer as *mut c_char, *size as u32 as usize) };
+            }
+        }
+        outcome
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuModuleUnload(module: Handle) -> CUresult {
+    release("cuModuleUnload").run(|driver| driver.unload_module(module))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuModuleGetFunction(
+    function: Out<Handle>,
+    module: Handle,
+    name: *const c_char,
+) -> CUresult {
+    call("cuModuleGetFunction").run(|driver| {
+        // SAFETY: the API's contract covers the name.
+        function.set(driver.find_function(module, required(unsafe { text(name) })?)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuFuncGetParamInfo(
+    function: Handle,
+    index: usize,
+    offset: Out<usize>,
+    size: Out<usize>,
+) -> CUresult {
+    query("cuFuncGetParamInfo").run(|driver| {
+        let parameter = required(driver.functions.get(function)?.entry.parameters.get(index))?;
+        offset.set(parameter.offset)?;
+        size.offer(parameter.size);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuFuncGetAttribute(
+    value: Out<i32>,
+    attribute: CUfunction_attribute,
+    function: Handle,
+) -> CUresult {
+    query("cuFuncGetAttribute").run(|driver| {
+        value.set(
+            driver
+                .functions
+                .get(function)?
+                .attribute(attribute, driver.settings.capability)?,
+        )
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuFuncSetAttribute(
+    function: Handle,
+    attribute: CUfunction_attribute,
+    value: i32,
+) -> CUresult {
+    call("cuFuncSetAttribute").run(|driver| {
+        driver
+            .functions
+            .get(function)?
+            .set_attribute(attribute, value)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuFuncGetName(name: Out<*const c_char>, function: Handle) -> CUresult {
+    query("cuFuncGetName").run(|driver| name.set(driver.functions.get(function)?.name.as_ptr()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuFuncGetModule(module: Out<Handle>, function: Handle) -> CUresult {
+    query("cuFuncGetModule").run(|driver| module.set(driver.functions.get(function)?.module))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuFuncLoad(function: Handle) -> CUresult {
+    call("cuFuncLoad").run(|driver| driver.check_fault(driver.functions.get(function)?.device))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+    blocks: Out<u32>,
+    function: Handle,
+    threads: i32,
+    shared_bytes: usize,
+) -> CUresult {
+    query("cuOccupancyMaxActiveBlocksPerMultiprocessor").run(|driver| {
+        require(threads > 0, INVALID_VALUE)?;
+        blocks.set(
+            driver
+                .functions
+                .get(function)?
+                .blocks_per_multiprocessor(threads as u32, shared_bytes),
+        )
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuLaunchKernel(
+    function: Handle,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    block_x: u32,
+    block_y: u32,
+    block_z: u32,
+    shared_bytes: u32,
+    stream: Handle,
+    table: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> CUresult {
+    let config = CUlaunchConfig {
+        gridDimX: grid_x,
+        gridDimY: grid_y,
+        gridDimZ: grid_z,
+        blockDimX: block_x,
+        blockDimY: block_y,
+        blockDimZ: block_z,
+        sharedMemBytes: shared_bytes,
+        hStream: stream.pointer(),
+        ..CUlaunchConfig::default()
+    };
+    // SAFETY: the API's contract.
+    unsafe { launch("cuLaunchKernel", Some(&config), function, table, extra) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuLaunchKernelEx(
+    config: Option<&CUlaunchConfig>,
+    function: Handle,
+    table: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> CUresult {
+    // SAFETY: the API's contract.
+    unsafe { launch("cuLaunchKernelEx", config, function, table, extra) }
+}
+
+/// # Safety
+/// The API's contract for `cuLaunchKernelEx`.
+unsafe fn launch(
+    name: &'static str,
+    config: Option<&CUlaunchConfig>,
+    function: Handle,
+    table: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> CUresult {
+    call(name).run(|driver| {
+        let config = required(config)?;
+        let launch = CUDA_KERNEL_NODE_PARAMS {
+            func: function.pointer(),
+            gridDimX: config.gridDimX,
+            gridDimY: config.gridDimY,
+            gridDimZ: config.gridDimZ,
+            blockDimX: config.blockDimX,
+            blockDimY: config.blockDimY,
+            blockDimZ: config.blockDimZ,
+            sharedMemBytes: config.sharedMemBytes,
+            kernelParams: table,
+            extra,
+            ..CUDA_KERNEL_NODE_PARAMS::default()
+        };
+        // SAFETY: that contract covers the attributes and the arguments.
+        driver.launch_kernel(config.hStream.into(), |driver| unsafe {
+            let mut attributes = Attributes::default();
+            for attribute in array(config.attrs, config.numAttrs as usize)? {
+                parameters::set_attribute(&mut attributes, attribute.id, &attribute.value)?;
+            }
+            parameters::kernel(driver, &launch, attributes)
+        })
+    })
+}

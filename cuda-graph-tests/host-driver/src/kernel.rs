@@ -1,0 +1,229 @@
+//! Kernel launches: their limits, their arguments, and running their twins.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use kernels::twins::Twin;
+
+use crate::device::{MAX_BLOCK, MAX_GRID, MULTIPROCESSORS};
+use crate::driver::{Driver, Session};
+use crate::handle::Handle;
+use crate::memory::Kind;
+use crate::module::Function;
+use crate::status::{
+    ILLEGAL_ADDRESS, INVALID_HANDLE, INVALID_VALUE, NOT_SUPPORTED, Outcome, explain, require,
+};
+use crate::types::CUresult;
+use crate::work::Action;
+use crate::work::replay::Conditions;
+
+const INVALID_CLUSTER_SIZE: CUresult = CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE;
+
+#[derive(Clone, Copy)]
+pub struct Geometry {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Attributes {
+    pub cooperative: bool,
+    pub cluster: Option<[u32; 3]>,
+    pub priority: i32,
+    /// In a capture, its edges from kernels are programmatic.
+    pub starts_early: bool,
+}
+
+/// A copy of a launch's arguments, laid out as the kernel's parameters are.
+pub struct Arguments {
+    /// The address of each argument, inside `storage`.
+    addresses: Box<[usize]>,
+    _storage: Vec<u128>,
+}
+
+impl Arguments {
+    /// # Safety
+    /// `source(index, offset)` must point to as many bytes as that parameter has.
+    pub unsafe fn copy(function: &Function, source: impl Fn(usize, usize) -> *const u8) -> Self {
+        let mut storage = vec![0u128; function.entry.parameter_bytes().div_ceil(size_of::<u128>())];
+        let base = storage.as_mut_ptr().cast::<u8>();
+        let addresses = function
+            .entry
+            .parameters
+            .iter()
+            .enumerate()
+            .map(|(index, parameter)| {
+                let slot = base.wrapping_add(parameter.offset);
+                // SAFETY: the storage covers every parameter, and the caller vouches for the source.
+                unsafe { slot.copy_from(source(index, parameter.offset), parameter.size) };
+                slot.expose_provenance()
+            });
+        Self {
+            addresses: addresses.collect(),
+            _storage: storage,
+        }
+    }
+
+    /// The arguments in the form of `kernelParams`.
+    pub fn table(&self) -> *const *const c_void {
+        self.addresses.as_ptr().cast()
+    }
+}
+
+#[derive(Clone)]
+pub struct Kernel {
+    pub function: Arc<Function>,
+    pub geometry: Geometry,
+    pub attributes: Attributes,
+    pub arguments: Arc<Arguments>,
+}
+
+impl Kernel {
+    /// Checks the launch against the limits of the device and the function.
+    pub fn checked(self, capability: u32) -> Outcome<Arc<Self>> {
+        let (
+            Geometry {
+                grid,
+                block,
+                shared_bytes,
+            },
+            function,
+        ) = (self.geometry, &self.function);
+        let within =
+            |size: [u32; 3], max: [u32; 3]| (0..3).all(|d| (1..=max[d]).contains(&size[d]));
+        require(
+            within(grid, MAX_GRID) && within(block, MAX_BLOCK),
+            INVALID_VALUE,
+        )?;
+        let threads: u32 = block.iter().product();
+        require(threads <= function.max_threads(), INVALID_VALUE)?;
+        require(
+            function
+                .entry
+                .required_block
+                .is_none_or(|size| size == block),
+            INVALID_VALUE,
+        )?;
+        require(
+            shared_bytes <= function.max_dynamic_shared.load(Relaxed),
+            INVALID_VALUE,
+        )?;
+
+        let required = function.entry.required_cluster;
+        if let Some(cluster) = self.attributes.cluster.or(required) {
+            require(capability >= 90, NOT_SUPPORTED)?;
+            let limit = if function.large_clusters.load(Relaxed) {
+                16
+            } else {
+                8
+            };
+            let fits = within(cluster, [limit; 3])
+                && cluster.iter().product::<u32>() <= limit
+                && (0..3).all(|d| grid[d].is_multiple_of(cluster[d]));
+            require(
+                fits && required.is_none_or(|size| size == cluster),
+                INVALID_CLUSTER_SIZE,
+            )?;
+        }
+        if self.attributes.cooperative {
+            let each = function.blocks_per_multiprocessor(threads, shared_bytes as usize);
+            let resident = grid.into_iter().fold(1, u32::saturating_mul) <= each * MULTIPROCESSORS;
+            require(resident, CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE)?;
+        }
+        Ok(Arc::new(self))
+    }
+
+    pub fn twin(&self) -> Outcome<&Twin> {
+        let name = &self.function.entry.name;
+        let missing = || {
+            explain(
+                NOT_SUPPORTED,
+                format_args!("kernel `{name}` has no host twin"),
+            )
+        };
+        self.function.twin.as_ref().ok_or_else(missing)
+    }
+}
+
+impl Driver {
+    pub fn run_kernel(&self, kernel: &Kernel, conditions: &mut Conditions) -> Outcome {
+        let (function, twin) = (&kernel.function, kernel.twin()?);
+        let name = &function.entry.name;
+        if !self.modules.live.contains_key(&function.module) {
+            let cause = format_args!("kernel `{name}` runs after its module was unloaded");
+            return Err(explain(ILLEGAL_ADDRESS, cause));
+        }
+        for (index, parameter) in function.entry.parameters.iter().enumerate() {
+            if twin.is_pointer(index) && parameter.size == size_of::<usize>() {
+                // SAFETY: the argument is a pointer's size, and lives as long as `kernel`.
+                let address =
+                    unsafe { (kernel.arguments.addresses[index] as *const usize).read_unaligned() };
+                self.check_argument(function, index, address)?;
+            }
+        }
+        let Geometry {
+            grid,
+            block,
+            shared_bytes,
+        } = kernel.geometry;
+        let cluster = kernel
+            .attributes
+            .cluster
+            .or(function.entry.required_cluster);
+        let twin = twin.in_clusters_of(cluster.unwrap_or([1; 3]));
+        // SAFETY: the arguments have the kernel's layout, and its pointers lead to live memory.
+        // Whoever launched it vouches for its bounds, as on a GPU.
+        let ran = unsafe {
+            twin.run(
+                grid,
+                block,
+                shared_bytes,
+                kernel.arguments.table(),
+                conditions,
+            )
+        };
+        if ran.is_err() {
+            let cause = format_args!("kernel `{name}` trapped");
+            return Err(explain(CUresult::CUDA_ERROR_LAUNCH_FAILED, cause));
+        }
+        conditions.unknown.take().map_or(Ok(()), |handle| {
+            let cause = format_args!("kernel `{name}` set condition {handle} of another graph");
+            Err(explain(ILLEGAL_ADDRESS, cause))
+        })
+    }
+
+    fn check_argument(&self, function: &Function, index: usize, address: usize) -> Outcome {
+        // A length of zero admits the address just past the end, which an empty slice may have.
+        let problem = match self.memory.mapped(address, 0) {
+            _ if address == 0 => return Ok(()),
+            Some(found) if found.kind == Kind::Pinned || found.device == function.device => {
+                return Ok(());
+            }
+            Some(_) => "on another device",
+            None => "not in live memory",
+        };
+        let name = &function.entry.name;
+        let cause = format_args!("argument {index} of kernel `{name}`, {address:#x}, is {problem}");
+        Err(explain(ILLEGAL_ADDRESS, cause))
+    }
+}
+
+impl Session {
+    pub fn launch_kernel(
+        &mut self,
+        stream: Handle,
+        make: impl FnOnce(&Driver) -> Outcome<Arc<Kernel>>,
+    ) -> Outcome {
+        self.enqueue(stream, |driver, target| {
+            let kernel = make(driver)?;
+            require(kernel.function.device == target.device, INVALID_HANDLE)?;
+            if !target.capturing {
+                kernel.twin()?;
+            }
+            Ok(Some(Action::Kernel(kernel)))
+        })
+        .map(drop)
+    }
+}

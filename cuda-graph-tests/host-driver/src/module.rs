@@ -1,0 +1,165 @@
+//! Modules and their functions.
+
+use std::ffi::{CStr, CString};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+use kernels::twins::{self, Twin};
+use rustc_hash::FxHashMap;
+
+use crate::device::{
+    DEFAULT_SHARED_BYTES, MAX_BLOCKS_PER_MULTIPROCESSOR, MAX_SHARED_BYTES, MAX_THREADS_PER_BLOCK,
+    MAX_THREADS_PER_MULTIPROCESSOR, RESERVED_SHARED_BYTES, SHARED_BYTES_PER_MULTIPROCESSOR,
+};
+use crate::driver::{Driver, Session};
+use crate::handle::{Handle, Object};
+use crate::ptx::{self, Entry};
+use crate::status::{INVALID_VALUE, Outcome, require};
+use crate::types::{CUfunction_attribute as Attribute, CUresult};
+
+pub struct Module {
+    pub device: usize,
+    functions: FxHashMap<CString, Handle>,
+}
+
+impl Object for Module {
+    const KIND: &'static str = "module";
+}
+
+pub struct Function {
+    pub handle: Handle,
+    pub module: Handle,
+    pub device: usize,
+    pub name: CString,
+    pub entry: Entry,
+    pub twin: Option<Twin>,
+    pub max_dynamic_shared: AtomicU32,
+    pub large_clusters: AtomicBool,
+    target: u32,
+}
+
+impl Object for Arc<Function> {
+    const KIND: &'static str = "function";
+}
+
+impl Function {
+    pub fn max_threads(&self) -> u32 {
+        let bound = self.entry.required_block.or(self.entry.max_block);
+        let threads = bound.map(|block| block.into_iter().fold(1, u32::saturating_mul));
+        threads.unwrap_or(u32::MAX).min(MAX_THREADS_PER_BLOCK)
+    }
+
+    pub fn blocks_per_multiprocessor(&self, threads: u32, dynamic_shared: usize) -> u32 {
+        let max_dynamic = self.max_dynamic_shared.load(Relaxed) as usize;
+        if !(1..=self.max_threads()).contains(&threads) || dynamic_shared > max_dynamic {
+            return 0;
+        }
+        let shared = self.entry.shared_bytes + dynamic_shared as u32 + RESERVED_SHARED_BYTES;
+        MAX_BLOCKS_PER_MULTIPROCESSOR
+            .min(MAX_THREADS_PER_MULTIPROCESSOR / threads.next_multiple_of(32))
+            .min(SHARED_BYTES_PER_MULTIPROCESSOR / shared)
+    }
+
+    pub fn attribute(&self, attribute: Attribute, capability: u32) -> Outcome<i32> {
+        let cluster = self.entry.required_cluster.unwrap_or_default();
+        let value = match attribute {
+            Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => self.max_threads(),
+            Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => self.entry.shared_bytes,
+            Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS => 32,
+            Attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION => self.target,
+            Attribute::CU_FUNC_ATTRIBUTE_BINARY_VERSION => capability,
+            Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+                self.max_dynamic_shared.load(Relaxed)
+            }
+            Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED => {
+                self.large_clusters.load(Relaxed).into()
+            }
+            Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH => cluster[0],
+            Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT => cluster[1],
+            Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH => cluster[2],
+            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => return Ok(-1),
+            other if other.0 < Attribute::CU_FUNC_ATTRIBUTE_MAX.0 => 0,
+            _ => return Err(INVALID_VALUE),
+        };
+        Ok(value as i32)
+    }
+
+    pub fn set_attribute(&self, attribute: Attribute, value: i32) -> Outcome {
+        match attribute {
+            Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+                let bytes = u32::try_from(value).map_err(|_| INVALID_VALUE)?;
+                require(
+                    bytes + self.entry.shared_bytes <= MAX_SHARED_BYTES,
+                    INVALID_VALUE,
+                )?;
+                self.max_dynamic_shared.store(bytes, Relaxed);
+            }
+            Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED => {
+                self.large_clusters.store(value != 0, Relaxed);
+            }
+            // Hints, which change nothing here.
+            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+            | Attribute::CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => {}
+            _ => return Err(INVALID_VALUE),
+        }
+        Ok(())
+    }
+}
+
+impl Driver {
+    /// Loads an image, which is read up to its first NUL. A refusal is explained in `log`.
+    pub fn load_module(&mut self, image: &[u8], log: &mut String) -> Outcome<Handle> {
+        let device = self.working_device()?;
+        let source = ptx::parse(image, &self.settings).map_err(|refusal| {
+            *log = refusal.log;
+            refusal.code
+        })?;
+        let module = Handle::fresh();
+        let mut functions = FxHashMap::default();
+        for entry in source.entries {
+            let name = CString::new(entry.name.as_str()).unwrap_or_default();
+            let function = Function {
+                handle: Handle::fresh(),
+                module,
+                device,
+                name: name.clone(),
+                twin: twins::find(&entry.name),
+                max_dynamic_shared: AtomicU32::new(DEFAULT_SHARED_BYTES - entry.shared_bytes),
+                large_clusters: AtomicBool::new(false),
+                target: source.target,
+                entry,
+            };
+            functions.insert(name, function.handle);
+            self.functions
+                .live
+                .insert(function.handle, Arc::new(function));
+        }
+        self.modules
+            .live
+            .insert(module, Module { device, functions });
+        Ok(module)
+    }
+
+    pub fn find_function(&self, module: Handle, name: &CStr) -> Outcome<Handle> {
+        let module = self.modules.get(module)?;
+        self.check_fault(module.device)?;
+        module
+            .functions
+            .get(name)
+            .copied()
+            .ok_or(CUresult::CUDA_ERROR_NOT_FOUND)
+    }
+}
+
+impl Session {
+    pub fn unload_module(&mut self, handle: Handle) -> Outcome {
+        let device = self.modules.get(handle)?.device;
+        self.require_current(device)?;
+        self.check_unsafe_during_capture()?;
+        self.drain(device);
+        for function in self.modules.remove(handle)?.functions.values() {
+            self.functions.live.remove(function);
+        }
+        self.check_fault(device)
+    }
+}
