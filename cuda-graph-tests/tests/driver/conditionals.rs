@@ -2,6 +2,8 @@
 
 use std::ffi::c_void;
 
+use cuda_graph_tests::host_driver;
+
 use crate::rig::*;
 
 /// Sets a condition to the word that `value` points at. The name is that of its twin.
@@ -165,7 +167,8 @@ fn spoil_side_capture(rig: &Rig) {
     assert_eq!(rig.end_on(rig.side).0, INVALIDATED);
 }
 
-fn a_broken_capture_into_a_body_makes_its_parent_kill_the_process() {
+/// Breaks a capture into a body, ends the parent's capture, and instantiates the parent.
+fn instantiate_with_a_broken_body() -> CUresult {
     let rig = Rig::new();
     let parent = rig.capture(|| {
         let body = add_if(&rig, rig.open_capture().0);
@@ -179,8 +182,17 @@ fn a_broken_capture_into_a_body_makes_its_parent_kill_the_process() {
         ));
         spoil_side_capture(&rig);
     });
-    let result = try_instantiate(&parent);
-    eprintln!("instantiating gave {}", raw::error_name(result));
+    try_instantiate(&parent)
+}
+
+fn using_the_parent_of_a_broken_body_kills_the_process() {
+    let result = raw::error_name(instantiate_with_a_broken_body());
+    panic!("the process lived, and instantiating gave {result}");
+}
+
+fn using_the_parent_of_a_broken_body_is_a_violation() {
+    assert_eq!(instantiate_with_a_broken_body(), INVALID_VALUE);
+    assert!(host_driver::violations() > 0);
 }
 
 fn a_body_captured_apart_can_break_and_be_captured_again() {
@@ -205,6 +217,7 @@ cases![
     a_host_node_in_a_body_is_accepted_and_then_fails_to_instantiate,
     hand_written_ptx_can_set_a_condition,
     a_capture_that_breaks_after_adding_a_conditional_leaves_the_stream_usable,
-    a_broken_capture_into_a_body_makes_its_parent_kill_the_process: Crashes + NotUnderSanitizer,
+    using_the_parent_of_a_broken_body_kills_the_process: Gpu + Crashes + NotUnderSanitizer,
+    using_the_parent_of_a_broken_body_is_a_violation: HostDriver + Isolated + Violations,
     a_body_captured_apart_can_break_and_be_captured_again,
 ];
