@@ -4,6 +4,8 @@
 //! [`HostDriver`](crate::Need::HostDriver). The host driver's set-up is read from
 //! `HOST_DRIVER_DEVICES`, `HOST_DRIVER_VERSION`, `HOST_DRIVER_CAPABILITY` and `HOST_DRIVER_POOLS`,
 //! which a test sets with [`Env`](crate::Need::Env).
+//!
+//! Failures and call counts belong to the calling thread. The other counters are the process's.
 
 use std::{
     ffi::{CStr, CString, c_char, c_void},
@@ -31,17 +33,15 @@ pub fn fail_call(name: &str, code: CUresult) {
     });
 }
 
-/// Withdraws failures that have not happened yet. The harness does so after each test.
+/// Withdraws a failure that has not happened yet.
 pub fn stop_failing() {
     (controls().fail_after)(-1, 0);
-    // SAFETY: the name may be null.
-    unsafe { (controls().fail_call)(ptr::null(), 0) };
 }
 
-/// The driver function that was last made to fail.
+/// The driver function that was made to fail, if the last failure asked for has happened.
 pub fn last_injected() -> Option<String> {
     let name = (controls().last_injected)();
-    // SAFETY: a name that is not null is a C string which lives as long as the driver.
+    // SAFETY: a name that is not null is a C string, until this thread next asks for a failure.
     let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) })?;
     Some(name.to_string_lossy().into_owned())
 }
@@ -52,7 +52,8 @@ pub fn call_count(name: Option<&str>) -> u64 {
     with_name(name, |name| unsafe { (controls().call_count)(name) })
 }
 
-/// How many handles of this kind are alive, or with `None`, of all kinds.
+/// How many handles of this kind are alive, or with `None`, of all kinds: `context`, `stream`,
+/// `event`, `module`, `memory`, `pinned`, `pool`, `graph`, `exec` and `user object`.
 ///
 /// # Panics
 ///
@@ -63,7 +64,7 @@ pub fn live(kind: Option<&str>) -> u64 {
     u64::try_from(count).unwrap_or_else(|_| panic!("the host driver has no kind {kind:?}"))
 }
 
-/// How many bytes are allocated.
+/// How many bytes of device memory are allocated.
 pub fn live_bytes() -> u64 {
     (controls().live_bytes)()
 }
@@ -73,7 +74,7 @@ pub fn pending() -> u64 {
     (controls().pending)()
 }
 
-/// How often the driver has seen what a real one would punish, such as a use of freed memory.
+/// How often the driver has seen what a real one would punish, such as a use of a dead handle.
 pub fn violations() -> u64 {
     (controls().violations)()
 }

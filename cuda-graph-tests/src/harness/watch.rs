@@ -85,8 +85,7 @@ fn violations() -> u64 {
 
 fn finish_queued_work(check_gpu: bool) -> CUresult {
     let worth_waiting = if host_driver::is_present() {
-        host_driver::stop_failing();
-        host_driver::pending() > 0
+        host_driver::live(Some("context")) > 0
     } else {
         check_gpu
     };

@@ -162,6 +162,8 @@ fn after_a_trap_only_graphs_and_execs_can_be_destroyed() {
     ok!(cuGraphExecDestroy(exec.into_handle()));
     ok!(cuGraphDestroy(graph.into_handle()));
     assert_eq!(cu!(cuMemFree_v2(rig.word)), failed);
+    // Dropping the rig would free the word again.
+    std::mem::forget(rig);
 }
 
 fn a_forked_child_has_no_driver() {
@@ -184,14 +186,14 @@ fn a_forked_child_has_no_driver() {
 // A sanitizer may wait for each launch, which a shut gate would never let end.
 cases![
     a_graph_writes_to_whoever_now_has_its_freed_buffers_address:
-        Isolated + Violations + NotUnderSanitizer,
+        Isolated + NotUnderSanitizer,
     an_exec_destroyed_in_flight_returns_at_once_and_completes: NotUnderSanitizer,
     a_plain_free_waits_for_unrelated_kernels,
     stream_ordered_memory_does_not_wait_for_other_streams: NotUnderSanitizer,
     an_exec_waits_for_its_own_launch_on_another_stream,
     two_execs_of_one_graph_do_not_wait_for_each_other: NotUnderSanitizer,
     a_thread_with_no_context_can_launch_but_not_allocate,
-    a_host_node_may_not_free_memory: Violations,
+    a_host_node_may_not_free_memory,
     a_user_object_outlives_the_launch_and_dies_on_a_driver_thread: NotUnderSanitizer,
     after_a_trap_only_graphs_and_execs_can_be_destroyed: Isolated + NotUnderSanitizer,
     a_forked_child_has_no_driver: Isolated + NotUnderSanitizer,

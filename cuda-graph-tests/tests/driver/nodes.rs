@@ -236,7 +236,7 @@ cases![
     a_repeated_edge_is_refused_but_a_cycle_only_at_instantiation,
     a_programmatic_edge_joins_only_kernels_and_is_read_only_with_its_data: Capability(9, 0),
     a_programmatic_edge_does_not_weaken_a_full_edge_into_the_same_kernel:
-        Capability(9, 0) + Violations,
+        Capability(9, 0),
     external_event_records_in_a_graph_can_be_timed,
     a_captured_launch_can_be_read_back,
     a_kernel_tells_the_offset_and_size_of_each_parameter,

@@ -56,6 +56,12 @@ mod samples {
         std::mem::forget(ctx);
     }
 
+    fn destroys_a_graph_twice() {
+        let graph = Context::new(0).graph();
+        // SAFETY: the host driver checks every handle.
+        raw::check(unsafe { cuda_graph_sys::cuGraphDestroy(graph.handle()) });
+    }
+
     cases![
         hangs: Timeout(0),
         passes,
@@ -67,6 +73,7 @@ mod samples {
         crashes_unexpectedly: Isolated,
         fails_to_crash: Crashes,
         leaves_a_write_to_no_memory_queued: HostDriver,
+        destroys_a_graph_twice: HostDriver,
     ];
 }
 
@@ -104,7 +111,7 @@ mod reports {
                 "samples::has_two_devices ... ok",
                 "samples::crashes_unexpectedly ended with signal",
                 "samples::fails_to_crash should crash",
-                "3 passed; 6 failed; 1 ignored",
+                "3 passed; 7 failed; 1 ignored",
             ],
         );
     }
@@ -113,14 +120,19 @@ mod reports {
         assert_report("panics", &["panicked: on purpose", "0 passed; 1 failed"]);
     }
 
-    fn a_violation_in_work_left_queued_fails_its_test() {
-        assert_report("queued", &["the host driver saw", "0 passed; 1 failed"]);
+    fn a_fault_in_work_left_queued_fails_its_test() {
+        assert_report("queued", &["ILLEGAL_ADDRESS", "0 passed; 1 failed"]);
+    }
+
+    fn a_violation_fails_its_test() {
+        assert_report("twice", &["the host driver saw 1 ", "0 passed; 1 failed"]);
     }
 
     cases![
         a_hang_is_named_and_later_tests_still_get_their_verdicts: HostDriver + NotUnderSanitizer,
         a_panic_is_reported_with_its_message: HostDriver,
-        a_violation_in_work_left_queued_fails_its_test: HostDriver + NotUnderSanitizer,
+        a_fault_in_work_left_queued_fails_its_test: HostDriver + NotUnderSanitizer,
+        a_violation_fails_its_test: HostDriver,
     ];
 }
 
