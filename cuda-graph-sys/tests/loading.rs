@@ -2,7 +2,7 @@
 //!
 //! The driver is opened once in a process, so each test runs again as a child that finds a fake.
 
-#![cfg(all(feature = "dynamic-loading", target_os = "linux"))]
+#![cfg(target_os = "linux")]
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -11,6 +11,12 @@ use crate::toolkit::{self, OLDEST_VERSION, Toolkit, version_name};
 use crate::workspace::Workspace;
 
 const TOOLKIT_WHEELS: &str = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*";
+/// The disassembler's wheels are from a later release than the toolkit, and read its code too.
+const PTX_TOOL_WHEELS: [&str; 3] = [
+    "nvidia-cuda-cuobjdump==13.2.*",
+    "nvidia-cuda-nvdisasm==13.2.*",
+    "nvidia-cuda-nvrtc==13.0.*",
+];
 
 /// Returns a toolkit with nvcc, having installed it and the compilers around it if need be.
 pub fn everything(workspace: &Workspace) -> Result<Toolkit> {
@@ -54,6 +60,14 @@ pub fn headers(workspace: &Workspace, version: u32) -> Result<Toolkit> {
     wheels(&workspace.sh, &folder, &format!("{wheel}=={name}.*"))
 }
 
+/// Installs NVRTC and the disassembler. Without them, the tests that check edited PTX are skipped.
+pub fn ptx_tools(workspace: &Workspace) {
+    let folder = workspace.root().join(".toolkit/ptx-tools");
+    if let Err(error) = pip_install(&workspace.sh, &folder, &PTX_TOOL_WHEELS) {
+        eprintln!("Some tests of edited PTX may be skipped: {error:#}");
+    }
+}
+
 /// Installs libclang if that is allowed. Builds work without it, so failing is not an error.
 pub fn libclang(workspace: &Workspace) -> Result<()> {
     let sh = &workspace.sh;
@@ -75,28 +89,34 @@ fn is_complete(toolkit: &Toolkit) -> bool {
 }
 
 fn wheels(sh: &Shell, folder: &Path, requirement: &str) -> Result<Toolkit> {
-    if let Some(toolkit) = Toolkit::at(folder) {
-        return Ok(toolkit);
+    pip_install(sh, folder, &[requirement])?;
+    Toolkit::at(folder).with_context(|| {
+        format!(
+            "{} has no cuda.h; delete it and try again",
+            folder.display()
+        )
+    })
+}
+
+/// Does nothing if `folder` exists.
+fn pip_install(sh: &Shell, folder: &Path, requirements: &[&str]) -> Result<()> {
+    if folder.exists() {
+        return Ok(());
     }
     if !succeeds(sh, "python3", &["-m", "pip", "--version"]) && !apt_install(sh, "python3-pip") {
         bail!("NVIDIA's toolkit is installed with pip; install python3-pip, or set CUDA_PATH");
     }
-    eprintln!(
-        "Installing NVIDIA's {requirement} into {}",
-        folder.display()
-    );
-    // An interrupted install must not pass for a toolkit.
+    eprintln!("Installing NVIDIA's wheels into {}", folder.display());
+    // An interrupted install must not pass for a finished one.
     let partial = PathBuf::from(format!("{}.partial", folder.display()));
     sh.remove_path(&partial)?;
     cmd!(
         sh,
-        "python3 -m pip install --quiet --target {partial} {requirement}"
+        "python3 -m pip install --quiet --target {partial} {requirements...}"
     )
     .env("PIP_ROOT_USER_ACTION", "ignore")
     .run()?;
-    sh.remove_path(folder)?;
-    fs::rename(partial, folder)?;
-    Toolkit::at(folder).with_context(|| format!("{requirement} holds no cuda.h"))
+    Ok(fs::rename(partial, folder)?)
 }
 
 fn has_libclang(sh: &Shell) -> bool {

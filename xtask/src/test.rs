@@ -13,7 +13,7 @@ use crate::{driver, setup};
 /// Generous, since the compile-fail tests and the doc tests build while they run.
 const TIMEOUT_SECONDS: u32 = 1800;
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Scope {
     Everything,
     /// Leaves out the tests that run cargo or read the sources.
@@ -63,15 +63,22 @@ fn run_suite(workspace: &Workspace, options: &Options, scope: Scope) -> Result<E
     let mut programs = build(workspace, &features, scope)?;
     // A checker would watch cargo and rustdoc too.
     if options.checker.is_none() {
-        let cargo = ["test", "--workspace", "--doc", "--no-fail-fast"].map(String::from);
-        let arguments = cargo
-            .into_iter()
-            .chain(features)
-            .chain(["--".into()])
-            .collect();
-        programs.push(Program::new(Kind::DocTests, "doc-tests", "cargo").with_arguments(arguments));
+        let doc_tests = format!("--workspace --doc {}", features.join(" "));
+        programs.push(cargo_test("doc-tests", &doc_tests));
+    }
+    if scope == Scope::Everything {
+        setup::ptx_tools(workspace);
+        // A build of its own, since the feature would turn every other test over to it.
+        let loading = "--package cuda-graph-sys --no-default-features --features dynamic-loading --test loading";
+        programs.push(cargo_test("loading", loading));
     }
     suite::run(&programs, &wrapper, options)
+}
+
+fn cargo_test(name: &str, selection: &str) -> Program {
+    let arguments = format!("test --no-fail-fast {selection} --");
+    Program::new(Kind::Cargo, name, "cargo")
+        .with_arguments(arguments.split_whitespace().map(String::from).collect())
 }
 
 fn build(workspace: &Workspace, features: &[String], scope: Scope) -> Result<Vec<Program>> {

@@ -24,10 +24,7 @@ use tally::Tally;
 /// A failing program does not stop the rest.
 pub fn run(programs: &[Program], wrapper: &[OsString], options: &Options) -> Result<ExitCode> {
     let mut total = Tally::default();
-    for program in programs {
-        let Some(arguments) = options.arguments_for(program) else {
-            continue;
-        };
+    for (program, arguments) in options.select(programs) {
         println!("\n--- {program}");
         let start = Instant::now();
         let mut command = program.command(wrapper, &arguments, options);

@@ -42,21 +42,36 @@ impl Options {
         Ok(options)
     }
 
-    /// The arguments to run `program` with, or `None` to leave it out.
+    /// Each run that the filters ask for, as a program and its arguments.
     ///
-    /// A filter that is a program's name selects all of it. Any other selects the tests and the
-    /// examples whose names contain it.
-    pub(crate) fn arguments_for(&self, program: &Program) -> Option<Vec<String>> {
-        let whole = self.filters.is_empty() || self.filters.contains(&program.name);
-        if program.kind == Kind::Example {
-            let named = self
-                .filters
-                .iter()
-                .any(|filter| program.name.contains(filter));
-            return (whole || named).then(Vec::new);
+    /// A filter that is a program's name selects all of that program. Any other selects the tests
+    /// and the examples whose names contain it.
+    pub(crate) fn select<'p>(&self, programs: &'p [Program]) -> Vec<(&'p Program, Vec<String>)> {
+        let is_part = |filter: &&String| programs.iter().all(|program| program.name != **filter);
+        let parts: Vec<&String> = self.filters.iter().filter(is_part).collect();
+        let mut runs = Vec::new();
+        for program in programs {
+            let whole = self.filters.is_empty() || self.filters.contains(&program.name);
+            if program.kind == Kind::Example {
+                let named = parts.iter().any(|part| program.name.contains(*part));
+                runs.extend((whole || named).then(|| (program, Vec::new())));
+            } else if whole {
+                runs.push((program, self.harness_arguments.clone()));
+            } else {
+                // libtest-mimic takes one filter at a time.
+                for &part in &parts {
+                    runs.push((
+                        program,
+                        [part]
+                            .into_iter()
+                            .chain(&self.harness_arguments)
+                            .cloned()
+                            .collect(),
+                    ));
+                }
+            }
         }
-        let filters = if whole { &[][..] } else { &self.filters };
-        Some([filters, &self.harness_arguments].concat())
+        runs
     }
 }
 
@@ -68,17 +83,35 @@ mod tests {
         Options::parse(&line.split(' ').map(String::from).collect::<Vec<_>>(), 60)
     }
 
+    fn runs(line: &str) -> Vec<String> {
+        let programs = [
+            Program::new(Kind::Tests, "capture", "unused"),
+            Program::new(Kind::Tests, "memory", "unused"),
+            Program::new(Kind::Example, "nested_loops", "unused"),
+        ];
+        let runs = parse(line).unwrap().select(&programs);
+        runs.iter()
+            .map(|(program, arguments)| format!("{} {}", program.name, arguments.join(" ")))
+            .collect()
+    }
+
     #[test]
-    fn a_filter_selects_a_whole_binary_or_parts_of_the_others() {
-        let options = parse("capture -- --exact").unwrap();
-        let arguments = |kind, name| options.arguments_for(&Program::new(kind, name, "unused"));
-        assert_eq!(arguments(Kind::Tests, "capture").unwrap(), ["--exact"]);
+    fn a_program_s_name_selects_only_that_program() {
+        assert_eq!(runs("capture -- --nocapture"), ["capture --nocapture"]);
+    }
+
+    #[test]
+    fn other_filters_go_to_each_binary_one_at_a_time_and_pick_examples() {
         assert_eq!(
-            arguments(Kind::Tests, "memory").unwrap(),
-            ["capture", "--exact"]
+            runs("loop free"),
+            [
+                "capture loop",
+                "capture free",
+                "memory loop",
+                "memory free",
+                "nested_loops "
+            ]
         );
-        assert_eq!(arguments(Kind::Example, "nested_capture"), Some(vec![]));
-        assert_eq!(arguments(Kind::Example, "demo"), None);
     }
 
     #[test]

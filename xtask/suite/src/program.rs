@@ -14,7 +14,7 @@ pub enum Kind {
     /// One binary with libtest's flags and output.
     Tests,
     /// A cargo command that runs several such binaries.
-    DocTests,
+    Cargo,
     /// One check, whose result is the exit code.
     Example,
 }
@@ -87,7 +87,7 @@ impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
             Kind::Example => write!(f, "example {}", self.name),
-            Kind::Tests | Kind::DocTests => f.write_str(&self.name),
+            Kind::Tests | Kind::Cargo => f.write_str(&self.name),
         }
     }
 }

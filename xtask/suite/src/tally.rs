@@ -31,7 +31,7 @@ impl Tally {
             Kind::Example => None,
             // Earlier summaries come from tests that run their own binary as a child.
             Kind::Tests => summaries(&outcome.output).pop(),
-            Kind::DocTests => summaries(&outcome.output)
+            Kind::Cargo => summaries(&outcome.output)
                 .into_iter()
                 .reduce(|mut sum, next| {
                     sum.add(next);
@@ -146,7 +146,7 @@ mod tests {
             "3 passed, 0 failed, 1 skipped"
         );
         assert_eq!(
-            tally(Kind::DocTests, 0, &output, None).to_string(),
+            tally(Kind::Cargo, 0, &output, None).to_string(),
             "6 passed, 0 failed, 2 skipped"
         );
     }
