@@ -1,5 +1,7 @@
 //! Stream capture: beginning, forking, joining, breaking and ending it.
 
+use rustc_hash::FxHashSet;
+
 use crate::driver::Driver;
 use crate::graph::{Dependency, Graph, Link, NodeKind};
 use crate::handle::Handle;
@@ -59,8 +61,9 @@ impl Membership {
     }
 
     fn extend(&mut self, dependencies: impl IntoIterator<Item = Dependency>) {
+        let mut known: FxHashSet<Handle> = self.nodes.iter().copied().collect();
         for Dependency { node, link } in dependencies {
-            if !self.nodes.contains(&node) {
+            if known.insert(node) {
                 self.nodes.push(node);
                 self.links.push(link);
             }

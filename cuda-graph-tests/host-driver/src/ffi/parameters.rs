@@ -104,7 +104,7 @@ unsafe fn arguments(
         size >= needed && (needed == 0 || !buffer.is_null()),
         INVALID_VALUE,
     )?;
-    // The real driver refuses a buffer longer than the parameters, even by trailing padding.
+    // This is the code that cuda.h gives for too many arguments, which trailing padding may be.
     require(size == needed, CUresult::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)?;
     // SAFETY: the buffer holds every parameter at its offset.
     Ok(unsafe { Arguments::copy(function, |_, offset| buffer.wrapping_add(offset)) })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::plan::{Plan, Rejection, StepKind};
 use crate::driver::{Driver, Session};
@@ -131,7 +131,7 @@ impl Driver {
         };
         let still_held = summary.allocations.iter().any(|memory| is_claimed(memory));
         require(auto_free || !still_held, INVALID_VALUE)?;
-        let own: rustc_hash::FxHashSet<_> = summary
+        let own: FxHashSet<_> = summary
             .allocations
             .iter()
             .map(|memory| memory.address)

@@ -298,6 +298,13 @@ impl Memory {
 }
 
 impl Driver {
+    /// In a lost context a free gives the fault, whatever its address. The memory goes all the
+    /// same, so that a test can tell a caller that tried from one that forgot.
+    fn free_if_lost(&mut self, device: usize, address: usize) -> Outcome {
+        self.check_fault(device)
+            .inspect_err(|_| self.memory.free_now(address))
+    }
+
     pub fn allocate(&mut self, size: usize, kind: Kind) -> Outcome<usize> {
         let device = self.working_device()?;
         self.check_unsafe_during_capture()?;
@@ -310,7 +317,8 @@ impl Driver {
 
 impl Session {
     pub fn free(&mut self, address: usize, pinned: bool) -> Outcome {
-        self.current_device()?;
+        let current = self.current_device()?;
+        self.free_if_lost(current, address)?;
         self.check_unsafe_during_capture()?;
         if address == 0 {
             return Ok(());

@@ -103,10 +103,7 @@ impl Session {
     pub fn free_async(&mut self, address: usize, stream: Handle) -> Outcome {
         require(self.settings.pools, NOT_SUPPORTED)?;
         let target = self.resolve_stream(stream)?;
-        if let Err(fault) = self.check_fault(target.device) {
-            self.memory.free_now(address);
-            return Err(fault);
-        }
+        self.free_if_lost(target.device, address)?;
         self.use_stream(stream)?;
         self.check_capture_whole(target)?;
         if address == 0 {

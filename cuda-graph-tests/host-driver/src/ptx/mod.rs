@@ -7,6 +7,9 @@ mod lexer;
 mod tests;
 
 use std::fmt::Display;
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashSet;
 
 use crate::device::{DEFAULT_SHARED_BYTES, Settings};
 use crate::types::CUresult;
@@ -350,8 +353,8 @@ impl<'a> Parser<'a> {
     }
 
     fn check_instruction(&self, instruction: &str) -> Result<(), Refusal> {
-        static KNOWN: std::sync::LazyLock<rustc_hash::FxHashSet<&str>> =
-            std::sync::LazyLock::new(|| INSTRUCTIONS.split_whitespace().collect());
+        static KNOWN: LazyLock<FxHashSet<&str>> =
+            LazyLock::new(|| INSTRUCTIONS.split_whitespace().collect());
         let name = instruction.split('.').next().unwrap_or_default();
         if !KNOWN.contains(name) {
             return Err(self.error(format_args!(
