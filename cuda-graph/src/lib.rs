@@ -1,4 +1,93 @@
-//! CUDA graphs for Rust.
+//! CUDA graphs for Rust: record GPU work once, and replay it with one launch.
+//!
+//! - **Misuse does not compile.** Work goes [`Stream`] → [`GraphCapture`] → [`Graph`] →
+//!   [`GraphExec`], and nothing that a graph uses can be freed under it.
+//! - **No cost over the raw driver.**
+//! - **Faster replay than a plain capture.** Each [`Op`] knows what it reads and writes, so
+//!   [`Graph::optimize`] can run independent work side by side, and start kernels early.
+//!
+//! ```
+//! use cuda_graph::{CaptureMode, Context, Enqueue, In, InOut, Launch};
+//!
+//! # let ptx = include_str!("axpy.ptx");
+//! let ctx = Context::new(0)?;
+//! let mut stream = ctx.stream()?;
+//! let axpy = ctx.load_module(ptx)?.kernel::<(f32, In<f32>, InOut<f32>, u32)>("axpy")?;
+//! let x = ctx.buffer_from(&[1.0f32; 1024])?;
+//! let y = ctx.buffer_zeroed::<f32>(1024)?;
+//!
+//! let mut capture = stream.begin_capture(CaptureMode::ThreadLocal)?;
+//! // SAFETY: axpy reads 1024 elements of x, updates 1024 of y and touches nothing else.
+//! capture.enqueue(unsafe { axpy.call(Launch::linear(1024), (2.0, &x, &y, 1024)) })?;
+//! let exec = capture.end()?.optimize()?.instantiate()?;
+//! drop(x); // the exec keeps it
+//!
+//! for _ in 0..3 {
+//!     exec.launch(&stream)?;
+//! }
+//! assert_eq!(stream.read(&y)?[0], 6.0);
+//! # Ok::<(), cuda_graph::Error>(())
+//! ```
+//!
+//! # Where to look
+//!
+//! | To | See |
+//! |---|---|
+//! | allocate, and load kernels | [`Context`], [`Buffer`], [`PinnedBuffer`], [`Kernel`] |
+//! | write a step that runs eagerly, captured or refreshed | [`Op`], [`Enqueue`], [`current_stream`] |
+//! | fork, branch and loop on the device | [`EnqueueExt`] |
+//! | change arguments between launches | [`GraphExec::refresh`], [`GraphExec::set`], [`GraphExec::update`] |
+//! | find races, and see or time a graph | [`Graph::validate`], [`Graph::to_dot`], [`Graph::profile`] |
+//! | record cuBLAS or another library | [`Foreign`] |
+//!
+//! Work on different streams is ordered only by [`Event`]s, as in CUDA.
+//!
+//! # Features
+//!
+//! | Feature | Effect |
+//! |---|---|
+//! | `bindgen` (default) | Generates the driver's declarations from the installed `cuda.h`, in place of the checked-in copy. |
+//! | `dynamic-loading` | Loads the driver at run time. Where there is none, [`Context::new`] gives an error. |
+//! | `tracing` | Spans for capture, instantiation, updates and cache decisions. |
 
-#[allow(dead_code, unused_imports)]
+#![warn(missing_docs, missing_debug_implementations)]
+
+// Bottom up: each module imports only from those above it.
+mod error;
+mod util;
+
+mod raw;
+
 mod plan;
+
+mod timeline;
+
+mod resource;
+
+mod op;
+
+mod stream;
+
+mod graph;
+
+/// Plain data, which buffers hold and kernels take by value.
+pub use bytemuck::Pod;
+/// The raw driver, whose handles the `as_raw` and `from_raw` methods give and take.
+pub use cuda_graph_sys as sys;
+
+pub use error::{BoxError, Error, ErrorKind, Rejected, Result};
+pub use graph::{
+    CaptureMode, EarlyTrigger, Edge, EdgeCause, EnqueueExt, Finding, FindingKind, Foreign,
+    ForeignOutput, Fork, Graph, GraphCapture, GraphExec, GraphId, InstantiateOptions, LazyExec,
+    LoopLimit, Node, OptimizeOptions, Predicate, Profile, Report, Scope, Update, Validation,
+};
+pub use op::{
+    Arg, Condition, Dims, Dynamic, Enqueue, In, InOut, Kernel, Launch, Nullable, Op, OpId, OpKind,
+    Out, Param, Rows, Signature,
+};
+pub use resource::{
+    Buffer, Context, Event, FullEdge, GraphMemory, Module, PinnedBuffer, PinnedGuard, Storage,
+};
+pub use stream::{
+    PerThreadStream, Stream, StreamHandle, current_stream, set_current_stream, with_current_stream,
+};

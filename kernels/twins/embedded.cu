@@ -1,4 +1,4 @@
-// Twins of the kernels that cuda-graph embeds as PTX. Both are launched with one thread.
+// Twins of the kernels that cuda-graph embeds as PTX. The first two run on one thread.
 
 // Sets the condition to *value.
 extern "C" __global__ void cuda_graph_set_condition(unsigned long long handle,
@@ -10,8 +10,16 @@ extern "C" __global__ void cuda_graph_set_condition(unsigned long long handle,
 extern "C" __global__ void cuda_graph_loop_turn(unsigned long long handle, const unsigned* value,
                                                 unsigned* state, unsigned limit, unsigned first) {
   unsigned turns = first ? 0 : state[0] + 1;
-  bool wanted = *value != 0;
+  bool wanted = !value || *value != 0;
   state[0] = turns;
   state[1] = wanted && turns >= limit;
-  cudaGraphSetConditional(handle, wanted && turns < limit);
+  if (value || turns >= limit) cudaGraphSetConditional(handle, wanted && turns < limit);
+}
+
+// Writes `count` elements of `words` words each.
+extern "C" __global__ void cuda_graph_fill(unsigned* to, unsigned long long count, unsigned words,
+                                           unsigned a, unsigned b, unsigned c, unsigned d) {
+  const unsigned pattern[] = {a, b, c, d};
+  if (blockIdx.x == 0)
+    for (unsigned long long i = 0; i < count * words; i++) to[i] = pattern[i % words];
 }

@@ -45,6 +45,7 @@ impl Dag {
         self.ends.len()
     }
 
+    #[cfg(test)]
     pub(crate) fn edge_count(&self) -> usize {
         self.preds.len()
     }
@@ -61,6 +62,7 @@ impl Dag {
     }
 
     /// The number of ops on the longest path.
+    #[cfg(test)]
     pub(crate) fn depth(&self) -> usize {
         self.level_sizes().len()
     }

@@ -1,0 +1,74 @@
+//! Putting a graph into a capture that other code has open.
+
+use std::sync::{Arc, Mutex};
+
+use super::Graph;
+use crate::error::{Attempt, Error, Result};
+use crate::op::Op;
+use crate::raw::{CaptureState, Command};
+use crate::stream::StreamHandle;
+
+impl Graph {
+    /// Adds this graph, as it is now, to the capture that other code has open on `stream`, where a
+    /// launch would break it. The driver keeps all that the graph uses alive for as long as the
+    /// other code's graph can run.
+    ///
+    /// In a capture of this crate, enqueue [`Op::child`] instead. A panic in a host callback is
+    /// caught, but no wait reports it.
+    ///
+    /// # Errors
+    ///
+    /// No other code is capturing `stream`. Or the graph has control flow or allocations, which the
+    /// driver refuses in a child graph, or a [`PinnedBuffer`](crate::PinnedBuffer), whose lock
+    /// would not see the launches.
+    ///
+    /// # Safety
+    ///
+    /// No other thread uses `stream`, or the graph that it is capturing, during this call.
+    pub unsafe fn add_to_capture(&self, stream: &StreamHandle) -> Result<()> {
+        let add = || {
+            self.check_embeddable(stream)?;
+            let raw = stream.0.timeline.raw();
+            let _entered = raw.context.enter()?;
+            let mut tail = Vec::new();
+            // SAFETY: the context is current, and the caller has the capture to itself.
+            let capture = unsafe { CaptureState::of(raw, &mut tail) }?;
+            let (clone, code) = self
+                .with_lowered(|lowered| Ok((lowered.graph.try_clone()?, lowered.code.clone())))?;
+            capture.graph.keep((Arc::clone(&self.program), code))?;
+            // SAFETY: `tail` is of the capture's graph, which now keeps all that ours names.
+            unsafe {
+                let node = capture
+                    .graph
+                    .add(&Command::Child(&Mutex::new(clone)), &tail)?;
+                CaptureState::set_tail(raw, &[node])
+            }
+        };
+        add().cannot("add the graph to a capture")
+    }
+
+    fn check_embeddable(&self, stream: &StreamHandle) -> Result<()> {
+        self.context.check_owns("stream", stream.context().raw())?;
+        if !stream.0.timeline.is_captured_by_others()? {
+            return Err(Error::invalid(
+                "no other code is capturing the stream; launch the graph, or enqueue `Op::child`",
+            ));
+        }
+        if let Some(op) = self.program.find(|op| op.control().is_some()) {
+            return Err(Error::unsupported(format_args!(
+                "the driver refuses {op} in a child graph"
+            )));
+        }
+        let uses_pinned = |op: &Op| {
+            let mut pinned = false;
+            op.own_spans(|span, _| pinned |= span.memory.is_guarded());
+            pinned
+        };
+        match self.program.find(uses_pinned) {
+            Some(op) => Err(Error::unsupported(format_args!(
+                "{op} uses pinned memory, whose lock would not see the launches"
+            ))),
+            None => Ok(()),
+        }
+    }
+}

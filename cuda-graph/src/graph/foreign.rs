@@ -1,0 +1,327 @@
+//! Work that other libraries launch.
+
+use std::any::Any;
+use std::borrow::Cow;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+use std::{fmt, mem};
+
+use cuda_graph_sys::CUstream;
+
+use super::CaptureMode;
+use crate::error::{Attempt, BoxError, Error, ErrorKind, Result};
+use crate::op::{ForeignWork, Op, OpId, OpKind, Recorder, Work, raw_work};
+use crate::raw::{self, Owned, RawCapture, RawGraph};
+use crate::resource::{Buffer, Context, StreamCore};
+use crate::util::OnDrop;
+
+/// Describes work that another library launches, for [`foreign`](crate::EnqueueExt::foreign).
+///
+/// | Declared | In a capture, the work is | It may allocate | The graph can be optimized and cloned |
+/// |---|---|---|---|
+/// | nothing | recorded in place, on the capturing stream | yes | no |
+/// | ranges, or [`opaque`](Self::opaque) | captured apart, on a private stream, as one op | no | yes |
+///
+/// Inside a body, a [`Graph::record`](crate::Graph::record) or a refresh, work is always captured
+/// apart, and is opaque unless it declares ranges.
+///
+/// ```
+/// use cuda_graph::{CaptureMode, Context, EnqueueExt, Foreign, sys};
+///
+/// let ctx = Context::new(0)?;
+/// let (mut stream, data) = (ctx.stream()?, ctx.buffer_zeroed::<u32>(4)?);
+/// let mut capture = stream.begin_capture(CaptureMode::ThreadLocal)?;
+/// // SAFETY: the call writes the four elements of `data`, as declared.
+/// unsafe {
+///     capture.foreign(Foreign::new("set").writes(&data), |raw| {
+///         match sys::cuMemsetD32Async(data.as_raw(), 7, 4, raw) {
+///             sys::CUresult::CUDA_SUCCESS => Ok(()),
+///             status => Err(format!("{status:?}").into()),
+///         }
+///     })
+/// }?;
+/// capture.end()?.optimize()?.instantiate()?.launch(&stream)?;
+/// assert_eq!(stream.read(&data)?, [7; 4]);
+/// # Ok::<(), cuda_graph::Error>(())
+/// ```
+#[must_use]
+pub struct Foreign {
+    /// Has the label and the ranges.
+    op: Op,
+    key: Option<u64>,
+    keep: Vec<Box<dyn Send + Sync>>,
+}
+
+impl Foreign {
+    /// Work with this label, and with nothing declared.
+    pub fn new(label: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            op: Op::new(OpKind::Foreign, Work::Empty).label(label),
+            key: None,
+            keep: Vec::new(),
+        }
+    }
+
+    /// Declares that the work reads `buffer`, and keeps it alive.
+    pub fn reads<T>(self, buffer: &Buffer<T>) -> Self {
+        Self {
+            op: self.op.reads(buffer),
+            ..self
+        }
+    }
+
+    /// Declares that the work writes `buffer`, and keeps it alive. A library's workspace counts.
+    pub fn writes<T>(self, buffer: &Buffer<T>) -> Self {
+        Self {
+            op: self.op.writes(buffer),
+            ..self
+        }
+    }
+
+    /// Declares that the work must keep its place against every other op, as a collective must.
+    pub fn opaque(self) -> Self {
+        Self {
+            op: self.op.opaque(),
+            ..self
+        }
+    }
+
+    /// Keeps `value` alive for as long as the work can run: a library's handle, its buffers, or a
+    /// [`Buffer`] whose range is not to be declared.
+    pub fn keep(mut self, value: impl Send + Sync + 'static) -> Self {
+        self.keep.push(Box::new(value));
+        self
+    }
+
+    /// Sums up all that the launch depends on besides its ranges, such as the bits of a scalar. A
+    /// refresh that meets the same key and ranges keeps the old work, and skips the closure.
+    pub fn key(self, key: u64) -> Self {
+        Self {
+            key: Some(key),
+            ..self
+        }
+    }
+
+    pub(super) fn enqueue<R: Send + Sync + 'static>(
+        self,
+        stream: &StreamCore,
+        recorder: Option<&Rc<Recorder>>,
+        launch: impl FnOnce(CUstream) -> Result<R, BoxError>,
+    ) -> Result<ForeignOutput<R>> {
+        let Self { mut op, key, keep } = self;
+        let context = &stream.context;
+        let keep = keep
+            .into_iter()
+            .map(|value| Owned::new(value, Some(context.raw())))
+            .collect();
+        let action = format!("enqueue {op}");
+        raw::refuse_in_callback()
+            .and_then(|()| op.prepare(context))
+            .cannot(&action)?;
+        let launch = |raw| {
+            let value = context
+                .with_current(|| launch(raw))?
+                .map_err(Error::other)?;
+            Ok(Arc::new(Owned::new(value, Some(context.raw()))))
+        };
+        let call = Call {
+            op,
+            work: ForeignWork {
+                key,
+                keep,
+                ..ForeignWork::default()
+            },
+        };
+        match recorder {
+            None => call.run(stream, launch).cannot(action),
+            Some(recorder) if call.op.extras.is_none() && recorder.captures_in_place() => {
+                call.record_in_place(recorder, &action, launch)
+            }
+            Some(recorder) => call.record_apart(recorder, &action, launch),
+        }
+    }
+}
+
+impl fmt::Debug for Foreign {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.op.fmt(f)
+    }
+}
+
+/// What a foreign closure returned, which it dereferences to.
+///
+/// The graph and its launches keep the value too, so it can own memory that the work uses.
+pub struct ForeignOutput<R: Send + 'static> {
+    value: Arc<Owned<R>>,
+    id: OpId,
+}
+
+impl<R: Send + 'static> ForeignOutput<R> {
+    /// The id of the work's op. Call it as `ForeignOutput::id(&output)`.
+    pub fn id(output: &Self) -> OpId {
+        output.id
+    }
+}
+
+impl<R: Send + 'static> Deref for ForeignOutput<R> {
+    type Target = R;
+
+    fn deref(&self) -> &R {
+        &self.value
+    }
+}
+
+impl<R: Send + 'static> Clone for ForeignOutput<R> {
+    fn clone(&self) -> Self {
+        Self {
+            value: Arc::clone(&self.value),
+            id: self.id,
+        }
+    }
+}
+
+impl<R: fmt::Debug + Send + 'static> fmt::Debug for ForeignOutput<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
+
+/// Foreign work on its way to being an op.
+struct Call {
+    op: Op,
+    work: ForeignWork,
+}
+
+impl Call {
+    fn into_op(mut self, output: Arc<dyn Any + Send + Sync>) -> Op {
+        self.work.output = Some(output);
+        self.op.work = Work::Foreign(Arc::new(self.work));
+        if self.op.extras.is_none() {
+            self.op.opaque()
+        } else {
+            self.op
+        }
+    }
+
+    fn run<R: Send + Sync + 'static>(
+        self,
+        stream: &StreamCore,
+        launch: impl FnOnce(CUstream) -> Result<Arc<Owned<R>>>,
+    ) -> Result<ForeignOutput<R>> {
+        let (timeline, mut call, mut submitted) = (&stream.timeline, Some(self), 0);
+        // A closure that fails or panics may still have queued work.
+        let finish = |number| {
+            submitted = number;
+            timeline.hold(number, call.take());
+        };
+        let value = timeline.submit_foreign(|raw| launch(raw.handle()), finish)??;
+        timeline.hold(submitted, Arc::clone(&value));
+        stream.context.after_submission(submitted);
+        Ok(ForeignOutput {
+            value,
+            id: OpId::EAGER,
+        })
+    }
+
+    fn record_in_place<R: Send + Sync + 'static>(
+        self,
+        recorder: &Recorder,
+        action: &str,
+        launch: impl FnOnce(CUstream) -> Result<Arc<Owned<R>>>,
+    ) -> Result<ForeignOutput<R>> {
+        let raw = recorder.stream.timeline.expose().handle();
+        recorder.absorb(raw_work).cannot(action)?;
+        // Half of the work may be in the graph, with nothing to keep its memory alive.
+        let fail = |error: Error| {
+            let error = error.cannot(action);
+            recorder.mark_broken(error.clone().with_kind(ErrorKind::CaptureBroken));
+            error
+        };
+        let panicked = OnDrop(|| drop(fail(Error::new(ErrorKind::CaptureBroken, "it panicked"))));
+        let launched = launch(raw);
+        mem::forget(panicked);
+        let value = launched.map_err(fail)?;
+        let mut call = Some(self);
+        let mut describe = |in_place| {
+            call.take().map_or_else(Op::empty, |mut call| {
+                call.work.in_place = in_place;
+                call.into_op(value.clone())
+            })
+        };
+        let id = match recorder.absorb(|| describe(true)).map_err(fail)? {
+            Some(id) => id,
+            None => recorder.push(describe(false))?,
+        };
+        Ok(ForeignOutput { value, id })
+    }
+
+    fn record_apart<R: Send + Sync + 'static>(
+        mut self,
+        recorder: &Recorder,
+        action: &str,
+        launch: impl FnOnce(CUstream) -> Result<Arc<Owned<R>>>,
+    ) -> Result<ForeignOutput<R>> {
+        if let Some((op, value)) = recorder
+            .previous()
+            .and_then(|previous| self.repeats(previous))
+        {
+            return Ok(ForeignOutput {
+                value,
+                id: recorder.push(op)?,
+            });
+        }
+        let (graph, value) = capture_apart(&recorder.stream.context, recorder.is_in_body(), launch)
+            .cannot(action)?;
+        self.work.graph = graph.map(Mutex::new);
+        let id = recorder.push(self.into_op(value.clone()))?;
+        Ok(ForeignOutput { value, id })
+    }
+
+    /// `previous` and its output, if this call is the same work.
+    fn repeats<R: Send + Sync + 'static>(&self, previous: Op) -> Option<(Op, Arc<Owned<R>>)> {
+        let work = previous
+            .foreign()
+            .filter(|work| work.key.is_some() && work.key == self.work.key)?;
+        let value = work.output.clone()?.downcast().ok()?;
+        let mut op = Op {
+            work: previous.work.clone(),
+            ..self.op.clone()
+        };
+        if op.extras.is_none() {
+            op = op.opaque();
+        }
+        op.same(&previous).then_some((op, value))
+    }
+}
+
+/// Captures `launch` into a graph of its own, or none if it records nothing.
+///
+/// Capturing straight into a body would be quicker, but if that capture broke, the driver would
+/// leave a graph that kills the process.
+fn capture_apart<T>(
+    context: &Context,
+    in_body: bool,
+    launch: impl FnOnce(CUstream) -> Result<T>,
+) -> Result<(Option<RawGraph>, T)> {
+    let stream = StreamCore::scratch(context)?;
+    // In relaxed mode, a library that sets itself up on first use breaks no capture.
+    let _entered = context.raw().enter()?;
+    let mut capture = RawCapture::begin(&*stream.timeline, CaptureMode::Relaxed.raw())?;
+    let value = launch(stream.timeline.raw().handle())?;
+    let mut graph = capture
+        .end()
+        .map_err(|error| error.with_kind(ErrorKind::CaptureBroken))?;
+    let census = graph.edit().census()?;
+    if census.memory_nodes > 0 {
+        return Err(Error::invalid(
+            "it allocates or frees, which work that is captured apart may not; give the library a \
+             workspace, or record the work at the top of a capture with no ranges",
+        ));
+    } else if in_body && census.unfit_for_body > 0 {
+        return Err(Error::invalid(
+            "it records a host callback, an event or a conditional, which a body cannot hold",
+        ));
+    }
+    Ok(((census.nodes > 0).then_some(graph), value))
+}

@@ -1,0 +1,32 @@
+//! Captures, graphs and execs.
+
+mod capture;
+mod control;
+mod dot;
+mod embed;
+mod exec;
+mod foreign;
+mod inspect;
+mod lazy;
+mod optimize;
+mod profile;
+mod rebuild;
+mod recorded;
+mod recording;
+mod report;
+mod update;
+mod validate;
+
+pub use capture::{CaptureMode, GraphCapture};
+pub use control::{EnqueueExt, Fork, LoopLimit, Predicate};
+pub use exec::{GraphExec, InstantiateOptions};
+pub use foreign::{Foreign, ForeignOutput};
+pub use inspect::{Edge, EdgeCause, Node};
+pub use lazy::LazyExec;
+pub use optimize::{EarlyTrigger, OptimizeOptions};
+pub use profile::Profile;
+pub use recorded::{Graph, GraphId};
+pub use recording::Scope;
+pub use report::Report;
+pub use update::Update;
+pub use validate::{Finding, FindingKind, Validation};

@@ -1,0 +1,304 @@
+//! Changing an exec op by op.
+
+use std::sync::Arc;
+use std::{fmt, mem};
+
+use super::recording::Recording;
+use super::{CaptureMode, Graph, GraphExec, Scope};
+use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::op::{Op, OpId, Recorded, Site};
+use crate::raw;
+use crate::resource::StreamCore;
+use crate::util::{span, unlocked};
+
+/// How an exec took a change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Update {
+    /// Nothing differed.
+    Unchanged,
+    /// The exec was changed in place.
+    #[non_exhaustive]
+    Updated {
+        /// How many nodes were set.
+        nodes: usize,
+    },
+    /// The exec was built again, which costs as much as instantiating it.
+    #[non_exhaustive]
+    Rebuilt {
+        /// What could not be changed in place.
+        reason: String,
+    },
+}
+
+impl fmt::Display for Update {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unchanged => f.write_str("unchanged"),
+            Self::Updated { nodes: 1 } => f.write_str("updated 1 node"),
+            Self::Updated { nodes } => write!(f, "updated {nodes} nodes"),
+            Self::Rebuilt { reason } => write!(f, "rebuilt: {reason}"),
+        }
+    }
+}
+
+impl GraphExec {
+    /// Runs `step` again, and changes the exec to what it enqueues this time.
+    ///
+    /// Nothing runs on the device and nothing is captured: the ops are compared with the last ones,
+    /// and only those that differ are set. If the shape or a launch attribute changed, or an
+    /// optimized exec needs other edges, the exec is rebuilt. Launches that are already queued keep
+    /// the old ops. [`Enqueue`](crate::Enqueue) has an example.
+    ///
+    /// An exec with work recorded in place is instead captured again, on a private stream, and
+    /// [updated or rebuilt](Self::update_or_rebuild).
+    ///
+    /// # Errors
+    ///
+    /// `step` fails, or its ops cannot be instantiated. The exec then runs as before.
+    pub fn refresh(&mut self, step: impl FnOnce(&mut Scope<'_>) -> Result<()>) -> Result<Update> {
+        span!("refresh", graph = %self.id);
+        if self.lowered.foreign_nodes > 0 {
+            let stream = StreamCore::scratch(&self.context);
+            let recording = stream
+                .and_then(|stream| Recording::capture(stream, CaptureMode::ThreadLocal.raw()))
+                .cannot("refresh the exec")?;
+            step(&mut recording.scope())?;
+            let recorded = recording.finish().cannot("refresh the exec")?;
+            return self.update_or_rebuild(Graph::from_recorded(&self.context, recorded));
+        }
+        let recording = Recording::detached(&self.context).cannot("refresh the exec")?;
+        recording.recorder.expect(Arc::clone(&self.program))?;
+        step(&mut recording.scope())?;
+        let serial = recording.recorder.serial();
+        let outcome = recording.finish().and_then(|recorded| match recorded {
+            Recorded::Changes(mut changes) => self.replace(&mut changes),
+            Recorded::Program(program, _) => {
+                let reason = self
+                    .program
+                    .shape_change(&program)
+                    .unwrap_or_else(|| "the shape changed".into());
+                self.rebuild_from(Graph::from_program(&self.context, program, None), reason)
+            }
+        });
+        outcome
+            .inspect(|_| self.serials[1] = serial)
+            .cannot("refresh the exec")
+    }
+
+    /// Puts `op` in the place of the op `id`: other arguments, buffers, grid or kernel. It keeps the
+    /// old op's dependencies. Launches that are already queued keep the old op.
+    ///
+    /// What the driver or the optimizer's edges cannot take in place rebuilds the exec.
+    ///
+    /// ```
+    /// # use cuda_graph::{Context, Graph, Op};
+    /// # let ctx = Context::new(0)?;
+    /// # let stream = ctx.stream()?;
+    /// let (old, new, out) = (ctx.buffer_from(&[1u32])?, ctx.buffer_from(&[2u32])?, ctx.buffer_zeroed(1)?);
+    /// let mut graph = Graph::new(&ctx);
+    /// let copy = graph.add(Op::copy(&old, &out), &[])?;
+    /// let mut exec = graph.instantiate()?;
+    /// exec.set(copy, Op::copy(&new, &out))?;
+    /// exec.launch(&stream)?;
+    /// assert_eq!(stream.read(&out)?, [2]);
+    /// # Ok::<(), cuda_graph::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `id` is of another graph, or `op` is refused or of another [kind](Op::kind). The exec then
+    /// runs as before.
+    #[doc(
+        alias = "cuGraphExecKernelNodeSetParams",
+        alias = "cuGraphExecNodeSetParams"
+    )]
+    #[inline]
+    pub fn set(&mut self, id: OpId, mut op: Op) -> Result<Update> {
+        let (site, old) = self.site(id).cannot(format_args!("set {op}"))?;
+        op.prepare(&self.context).cannot(format_args!("set {op}"))?;
+        if old.kind != op.kind {
+            let message = format_args!(
+                "cannot set {old}: it is of kind {}, and the new op of kind {}",
+                old.kind, op.kind
+            );
+            return Err(Error::new(ErrorKind::UpdateRefused, message));
+        }
+        if op.nested().is_some() && site.is_in_body() {
+            op.check_fits_body().cannot(format_args!("set {op}"))?;
+        }
+        self.replace(&mut [(id.number, op)])
+    }
+
+    /// Turns a kernel, a copy, a fill or an upload off, or on again. A disabled op does nothing, but
+    /// still orders the ops around it.
+    ///
+    /// In an optimized exec, the first disabling of a kernel rebuilds the exec, to take the
+    /// kernel's programmatic edges away.
+    #[doc(alias = "cuGraphNodeSetEnabled")]
+    pub fn set_enabled(&mut self, id: OpId, enabled: bool) -> Result<Update> {
+        use crate::op::OpKind::{Copy, Fill, Kernel, Upload};
+        let (site, op) = self.site(id).cannot("enable or disable an op")?;
+        let action = format!("{} {op}", if enabled { "enable" } else { "disable" });
+        if !matches!(op.kind, Kernel | Copy | Fill | Upload) {
+            return Err(Error::new(
+                ErrorKind::UpdateRefused,
+                "only kernels, copies, fills and uploads can be",
+            )
+            .cannot(action));
+        }
+        let (node, linked, has_work) = (site.node(), site.is_linked(), op.form().can_be_disabled());
+        let note = |exec: &mut Self, enabled| {
+            if enabled {
+                exec.disabled.remove(&id.number)
+            } else {
+                exec.disabled.insert(id.number)
+            }
+        };
+        if !note(self, enabled) {
+            return Ok(Update::Unchanged);
+        }
+        let outcome = if linked {
+            self.rebuild("a disabled kernel cannot have programmatic edges".into())
+        } else if has_work {
+            // SAFETY: the node is of `self.lowered`, which the exec was made from.
+            unsafe { unlocked(&mut self.launches).raw.set_enabled(node, enabled) }
+                .map(|()| Update::Updated { nodes: 1 })
+        } else {
+            Ok(Update::Unchanged)
+        };
+        outcome
+            .inspect_err(|_| _ = note(self, !enabled))
+            .cannot(action)
+    }
+
+    #[inline]
+    fn site(&self, id: OpId) -> Result<(Site<'_>, &Op)> {
+        raw::refuse_in_callback()?;
+        if !self.nodes_known {
+            let reason = "after a whole update, an exec with several stretches of work recorded in place can only be updated whole";
+            return Err(Error::new(ErrorKind::UpdateRefused, reason));
+        }
+        let site = Site::find(
+            &self.program,
+            &self.lowered.placed,
+            self.layout(),
+            id.number,
+        );
+        site.filter(|_| self.serials.contains(&id.serial))
+            .ok_or_else(|| Error::invalid("the id is not of this exec's graph"))
+    }
+
+    /// Puts prepared ops in the places with these numbers. On failure nothing has changed.
+    #[inline]
+    fn replace(&mut self, changes: &mut [(u32, Op)]) -> Result<Update> {
+        if changes.is_empty() && self.broken.is_none() {
+            return Ok(Update::Unchanged);
+        }
+        // From here on the program has the new ops, and `changes` has the old ones.
+        let values_only = self.swap(changes);
+        let obstacle = if values_only && self.broken.is_none() {
+            None
+        } else {
+            self.obstacle(changes)
+        };
+        let mut attempted = 0;
+        let outcome = match obstacle.map_or_else(
+            || {
+                self.set_nodes(changes, &mut attempted)
+                    .map_err(|error| error.to_string())
+            },
+            Err,
+        ) {
+            Ok(nodes) => Ok(Update::Updated { nodes }),
+            Err(reason) => self.rebuild(reason),
+        };
+        if outcome.is_err() {
+            self.swap(changes);
+            if let Err(error) = self.set_nodes(&changes[..attempted], &mut 0) {
+                self.broken = Some(
+                    error.note("a failed update could not be undone; refresh or rebuild the exec"),
+                );
+            }
+        } else if !values_only {
+            self.retire_ops(changes);
+        }
+        outcome
+    }
+
+    /// Exchanges the ops with the program's, and tells whether they differ in values alone.
+    #[inline]
+    fn swap(&mut self, changes: &mut [(u32, Op)]) -> bool {
+        let (program, mut values_only) = (Arc::make_mut(&mut self.program), true);
+        for (number, op) in changes {
+            if let Some(place) = program.get_mut(*number) {
+                values_only &= place.differs_in_values_only(op);
+                mem::swap(place, op);
+            }
+        }
+        values_only
+    }
+
+    /// Why the program's ops cannot take the place of these old ones without a rebuild.
+    fn obstacle(&self, old: &[(u32, Op)]) -> Option<String> {
+        let pairs = || {
+            old.iter()
+                .filter_map(|(number, old)| Some((old, self.program.get(*number)?)))
+        };
+        let misfit = || {
+            // Looking at every edge is worth avoiding when only a grid changed.
+            let fits = old.iter().all(|(number, old)| {
+                let site = Site::find(&self.program, &self.lowered.placed, self.layout(), *number);
+                site.is_some_and(|(site, new)| site.takes_without_new_edges(old, new))
+            });
+            self.layout().filter(|_| !fits)?.misfit(&self.program)
+        };
+        let broken = self.broken.as_ref().map(Error::to_string);
+        broken
+            .or_else(|| pairs().find_map(|(old, new)| old.obstacle_to_setting(new)))
+            .or_else(misfit)
+    }
+
+    /// Sets the nodes from these ops to the program's. `attempted` counts the ops that may have
+    /// been changed, also on failure.
+    #[inline]
+    fn set_nodes(&mut self, old: &[(u32, Op)], attempted: &mut usize) -> Result<usize> {
+        let layout = self.optimized.as_ref().map(|optimized| &*optimized.layout);
+        let (raw, mut nodes) = (&mut unlocked(&mut self.launches).raw, 0);
+        for (number, old) in old {
+            let Some((site, new)) =
+                Site::find(&self.program, &self.lowered.placed, layout, *number)
+            else {
+                continue;
+            };
+            // A single node that the driver refuses stays as it was. A nested op may be half set.
+            let nested = usize::from(new.nested().is_some());
+            *attempted += nested;
+            // SAFETY: the exec was made from `self.lowered`, the caller found no obstacle, and the
+            // program keeps `new`.
+            nodes += unsafe { site.set(raw, old, new) }?;
+            *attempted += 1 - nested;
+        }
+        Ok(nodes)
+    }
+
+    /// Hands replaced ops to the launches that may still run them.
+    fn retire_ops(&mut self, old: &mut [(u32, Op)]) {
+        let mut claims = Vec::new();
+        for (number, old) in old {
+            let Some(new) = self
+                .program
+                .get(*number)
+                .filter(|new| !new.same_resources(old))
+            else {
+                continue;
+            };
+            new.claims(&mut claims);
+            old.claims(&mut claims);
+            self.retire(mem::replace(old, Op::empty()));
+        }
+        if !claims.is_empty() {
+            self.claims = self.program.claims();
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The kernels that this crate brings, as PTX text, so that users need no nvcc for them.
+
+use super::{Arg, Condition, Dynamic, Kernel, KernelCall, Launch, Op, Work};
+use crate::error::Result;
+use crate::resource::{Buffer, Context, Span};
+
+use super::Value;
+
+pub(crate) struct Builtin;
+
+struct FillKernel(Kernel<Dynamic>);
+
+/// Apart from the fill, since code that sets a condition runs only in a graph.
+struct ConditionKernels {
+    set: Kernel<Dynamic>,
+    turn: Kernel<Dynamic>,
+}
+
+impl Builtin {
+    /// A kernel call that repeats `pattern` over `to`, if the pattern is up to four aligned words.
+    pub(super) fn fill(context: &Context, to: &Span, pattern: &[u8]) -> Result<Option<KernelCall>> {
+        const MAX_THREADS: usize = 1 << 20;
+        let mut words = [0u32; 4];
+        if !(8..=size_of_val(&words)).contains(&pattern.len())
+            || !pattern.len().is_multiple_of(4)
+            || !to.address.is_multiple_of(4)
+        {
+            return Ok(None);
+        }
+        bytemuck::cast_slice_mut(&mut words)[..pattern.len()].copy_from_slice(pattern);
+        let kernel = context.slot(|| {
+            Ok(FillKernel(
+                context
+                    .load_module(include_str!("fill.ptx"))?
+                    .kernel("cuda_graph_fill")?,
+            ))
+        })?;
+        let count = to.bytes / pattern.len();
+        let mut args = vec![
+            Arg(Value::Memory {
+                span: to.clone(),
+                writes: true,
+            }),
+            Arg::value(count as u64),
+            Arg::value(pattern.len() as u32 / 4),
+        ];
+        args.extend(words.map(Arg::value));
+        // SAFETY: the kernel writes `count` patterns from the start of `to`, and nothing else.
+        match unsafe { kernel.0.call(Launch::linear(count.min(MAX_THREADS)), args) }.work {
+            Work::Kernel(call) => Ok(Some(call)),
+            _ => Ok(None),
+        }
+    }
+
+    fn conditions(context: &Context) -> Result<&ConditionKernels> {
+        context.slot(|| {
+            let module = context.load_module(include_str!("condition.ptx"))?;
+            Ok(ConditionKernels {
+                set: module.kernel("cuda_graph_set_condition")?,
+                turn: module.kernel("cuda_graph_loop_turn")?,
+            })
+        })
+    }
+
+    /// Sets the enclosing condition to `value`, which has one element.
+    pub(crate) fn set_condition(context: &Context, value: &Buffer<u32>) -> Result<Op> {
+        let args = vec![Arg::condition(Condition::ENCLOSING), Arg::read(value)];
+        // SAFETY: the kernel reads one element.
+        Ok(unsafe { Self::conditions(context)?.set.call(Launch::new(1, 1), args) })
+    }
+
+    /// Counts a turn in `state`, which has two elements, and decides on the next one: by `value`
+    /// and the limit or, with no value, by leaving `condition` alone until the limit.
+    pub(crate) fn loop_turn(
+        context: &Context,
+        condition: Condition,
+        value: Option<&Buffer<u32>>,
+        state: &Buffer<u32>,
+        limit: u32,
+        first: bool,
+    ) -> Result<Op> {
+        let value = value.map_or_else(Arg::null, Arg::read);
+        let args = vec![
+            Arg::condition(condition),
+            value,
+            Arg::write(state),
+            Arg::value(limit),
+            Arg::value(u32::from(first)),
+        ];
+        // SAFETY: the kernel reads one element of `value`, and updates two of `state`.
+        Ok(unsafe {
+            Self::conditions(context)?
+                .turn
+                .call(Launch::new(1, 1), args)
+        }
+        .label("next turn?"))
+    }
+}

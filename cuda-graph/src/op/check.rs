@@ -1,0 +1,228 @@
+//! Refuses a bad op before the driver hears of it, since a refused call would break a capture.
+
+use super::kernel::check_sizes;
+use super::work::{CopyWork, Pending, rows_of};
+use super::{Builtin, Form, KernelCall, Op, Work};
+use crate::error::{Error, Result};
+use crate::raw::Geometry;
+use crate::resource::{Context, Span};
+use crate::util::lock;
+
+const MAX_CLUSTER_BLOCKS: u64 = 8;
+
+impl Op {
+    /// Checks the op for `context`, and gives pending work its final form.
+    #[inline]
+    pub(crate) fn prepare(&mut self, context: &Context) -> Result<()> {
+        let mut owned = Ok(());
+        self.own_spans(|span, _| {
+            if !context.raw().is(&span.memory.context) {
+                owned = context.check_owns("buffer", &span.memory.context);
+            }
+        });
+        owned?;
+        match &self.work {
+            Work::Kernel(call) => check_call(context, call),
+            _ => self.prepare_other(context),
+        }
+    }
+
+    fn prepare_other(&mut self, context: &Context) -> Result<()> {
+        match &self.work {
+            Work::Pending(pending) => self.work = finish(context, pending)?,
+            Work::Copy(copy) => check_copy(copy)?,
+            Work::Record(event) => context.check_owns("event", &event.raw().context)?,
+            Work::Host(callback) => {
+                *lock(&callback.label) = self.label.as_deref().map(String::from)
+            }
+            Work::Nested(nested) => nested
+                .bodies
+                .iter()
+                .try_for_each(|body| context.check_owns("graph", &body.context))?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Refuses what the body of a conditional may not hold.
+    pub(crate) fn check_fits_body(&self) -> Result<()> {
+        let unfit = |op: &Self| matches!(op.form(), Form::Host | Form::Record | Form::Wait);
+        match self.find(unfit) {
+            None => Ok(()),
+            Some(op) => Err(Error::invalid(format_args!(
+                "the body of a branch or loop runs on the device alone, so it cannot hold the {}",
+                op.kind,
+            ))),
+        }
+    }
+}
+
+fn finish(context: &Context, pending: &Pending) -> Result<Work> {
+    let upload = |to: &Span, bytes: &[u8], element| {
+        if to.bytes == 0 {
+            return Ok(Work::Empty);
+        }
+        let from = Span::staging(context, bytes.len(), Some(bytes))?;
+        Ok(Work::Copy(CopyWork {
+            from,
+            to: to.clone(),
+            element,
+            rows: None,
+        }))
+    };
+    match pending {
+        Pending::Invalid(error) => Err(error.clone()),
+        Pending::Upload { to, bytes, element } => {
+            check_lengths(bytes.len(), to.bytes, *element)?;
+            upload(to, bytes, *element)
+        }
+        Pending::Fill { to, pattern } => match Builtin::fill(context, to, pattern)? {
+            Some(call) => Ok(Work::Kernel(call)),
+            None => upload(to, &pattern.repeat(to.bytes / pattern.len()), pattern.len()),
+        },
+    }
+}
+
+fn check_lengths(from: usize, to: usize, element: usize) -> Result<()> {
+    if from == to {
+        return Ok(());
+    }
+    let (from, to) = (from / element, to / element);
+    Err(Error::invalid(format_args!(
+        "the source has {from} elements, but the destination has {to}; slice the longer one"
+    )))
+}
+
+fn check_copy(copy: &CopyWork) -> Result<()> {
+    let CopyWork {
+        from,
+        to,
+        element,
+        rows,
+    } = copy;
+    match rows.as_deref() {
+        None => check_lengths(from.bytes, to.bytes, *element)?,
+        Some(rows) if rows.count == 0 || rows.width == 0 || *element == 0 => {}
+        Some(rows) => {
+            for (side, span, pitch) in [
+                ("source", from, rows.from_pitch),
+                ("destination", to, rows.to_pitch),
+            ] {
+                let (count, width, len) = (rows.count, rows.width, span.bytes / element);
+                let needed = (count as u128 - 1) * pitch as u128 + width as u128;
+                if pitch < width {
+                    return Err(Error::invalid(format_args!(
+                        "the {side}'s pitch of {pitch} is less than the width of {width}"
+                    )));
+                } else if needed > len as u128 {
+                    let message = format_args!(
+                        "{count} rows need {needed} elements, but the {side} has {len}"
+                    );
+                    return Err(Error::invalid(message));
+                }
+            }
+        }
+    }
+    let transfer = copy.transfer();
+    if transfer.from.on_host && transfer.to.on_host {
+        return Err(Error::invalid(
+            "both sides are pinned memory; lock them and copy on the host",
+        ));
+    }
+    if from.address < to.end() && to.address < from.end() {
+        // Both lists ascend, so one pass finds any overlap.
+        let mut written = rows_of(&transfer, true).peekable();
+        for read in rows_of(&transfer, false) {
+            while written.next_if(|row| row.end <= read.start).is_some() {}
+            if written.peek().is_some_and(|row| row.start < read.end) {
+                return Err(Error::invalid(format_args!(
+                    "the source and the destination overlap in {}",
+                    to.memory
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn check_call(context: &Context, call: &KernelCall) -> Result<()> {
+    let (entry, name) = (&call.function.entry, &call.function.name);
+    context.check_owns("kernel", &entry.raw.context)?;
+    check_sizes(&call.function, call.args.iter().map(|arg| arg.size()))?;
+    if call.launch.is_empty {
+        return Ok(());
+    }
+    let (geometry, device) = (&call.launch.geometry, context.device());
+    let (threads, max_threads) = (geometry.threads(), entry.raw.max_threads);
+    if threads > max_threads.into() {
+        let message = format_args!(
+            "block of {threads} threads, but `{name}` allows {max_threads} on this device"
+        );
+        return Err(Error::invalid(message));
+    }
+    for (what, sides, limits) in [
+        ("grid", &geometry.grid, &device.max_grid),
+        ("block", &geometry.block, &device.max_block),
+    ] {
+        if sides
+            .iter()
+            .zip(limits)
+            .any(|(&side, &limit)| side == 0 || side > limit)
+        {
+            return Err(Error::invalid(format_args!(
+                "{what} of {sides:?}, but each side must be from 1 to {limits:?}"
+            )));
+        }
+    }
+    if geometry.shared > 0 {
+        let (shared, max_shared) = (geometry.shared, entry.max_shared());
+        if shared > max_shared {
+            let message = format_args!(
+                "{shared} bytes of shared memory, but `{name}` allows {max_shared} on this device"
+            );
+            return Err(Error::invalid(message));
+        }
+        entry.allow_shared(shared)?;
+    }
+    if let Some(cluster) = geometry.cluster {
+        check_cluster(context, geometry, cluster)?;
+    }
+    if geometry.cooperative {
+        if !device.has_cooperative_launch {
+            return Err(Error::unsupported("this device has no cooperative launch"));
+        }
+        let (blocks, room) = (
+            geometry.blocks(),
+            entry.raw.resident_blocks(threads as u32, geometry.shared)?,
+        );
+        if blocks > room {
+            let message = format_args!(
+                "cooperative launch of {blocks} blocks, but this device runs {room} of `{name}` at once"
+            );
+            return Err(Error::invalid(message));
+        }
+    }
+    Ok(())
+}
+
+fn check_cluster(context: &Context, geometry: &Geometry, cluster: [u32; 3]) -> Result<()> {
+    let (major, minor) = context.compute_capability();
+    if major < 9 {
+        return Err(Error::unsupported(format_args!(
+            "clusters need compute capability 9.0, but this device has {major}.{minor}"
+        )));
+    }
+    let divides = geometry
+        .grid
+        .iter()
+        .zip(cluster)
+        .all(|(side, part)| side.is_multiple_of(part));
+    if !divides || geometry.cluster_blocks() > MAX_CLUSTER_BLOCKS {
+        return Err(Error::invalid(format_args!(
+            "cluster of {cluster:?}, but it must divide the grid of {:?} and have at most {MAX_CLUSTER_BLOCKS} blocks",
+            geometry.grid,
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,226 @@
+//! How two ops, or two programs, differ.
+
+use std::sync::Arc;
+
+use super::{Arg, Form, KernelCall, Nested, Op, Program, Value, Work};
+use crate::resource::Span;
+
+impl Arg {
+    #[inline]
+    fn same(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Value::Small { words: a, .. }, Value::Small { words: b, .. }) => a == b,
+            (Value::Large { words: a, .. }, Value::Large { words: b, .. }) => a == b,
+            (Value::Condition(a), Value::Condition(b)) => a == b,
+            (Value::Memory { .. }, _) => self.same_memory(other),
+            _ => false,
+        }
+    }
+
+    /// Whether both name the same memory or condition in the same way, or neither names any.
+    #[inline]
+    fn same_memory(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Value::Memory { span: a, writes: x }, Value::Memory { span: b, writes: y }) => {
+                x == y && a.is(b)
+            }
+            (Value::Condition(a), Value::Condition(b)) => a == b,
+            (
+                Value::Small { .. } | Value::Large { .. },
+                Value::Small { .. } | Value::Large { .. },
+            ) => true,
+            _ => false,
+        }
+    }
+}
+
+impl KernelCall {
+    #[inline]
+    fn same_kernel(&self, other: &Self) -> bool {
+        let (a, b) = (&self.function, &other.function);
+        self.waits == other.waits
+            && (Arc::ptr_eq(a, b)
+                || (a.entry.raw.handle() == b.entry.raw.handle() && Arc::ptr_eq(&a.code, &b.code)))
+    }
+}
+
+fn same_source(a: &Span, b: &Span) -> bool {
+    // SAFETY: an op's source, if it is staging memory, was filled once and is only ever read.
+    a.is(b)
+        || (a.memory.is_staging() && b.memory.is_staging() && unsafe { a.staged() == b.staged() })
+}
+
+#[inline]
+fn pairs<T>(a: &[T], b: &[T], same: impl Fn(&T, &T) -> bool) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b))
+}
+
+impl Op {
+    /// Whether two prepared ops are alike in every way, so that one can stand for the other.
+    #[inline]
+    pub(crate) fn same(&self, other: &Self) -> bool {
+        self.kind == other.kind
+            && self.label == other.label
+            && self.same_extras(other)
+            && self.same_work(other)
+    }
+
+    #[inline]
+    fn same_extras(&self, other: &Self) -> bool {
+        fn spans(op: &Op) -> &[(Span, bool)] {
+            op.extras.as_ref().map_or(&[], |extras| &extras.spans)
+        }
+        self.is_opaque() == other.is_opaque()
+            && pairs(spans(self), spans(other), |a, b| a.1 == b.1 && a.0.is(&b.0))
+    }
+
+    #[inline]
+    fn same_work(&self, other: &Self) -> bool {
+        match (&self.work, &other.work) {
+            (Work::Kernel(a), Work::Kernel(b)) => {
+                a.same_kernel(b) && a.launch == b.launch && pairs(&a.args, &b.args, Arg::same)
+            }
+            (Work::Empty, Work::Empty) => true,
+            (Work::Copy(a), Work::Copy(b)) => {
+                a.to.is(&b.to)
+                    && (a.element, &a.rows) == (b.element, &b.rows)
+                    && same_source(&a.from, &b.from)
+            }
+            (Work::Fill(a), Work::Fill(b)) => {
+                a.to.is(&b.to) && (a.value, a.element) == (b.value, b.element)
+            }
+            (Work::Host(a), Work::Host(b)) => Arc::ptr_eq(a, b),
+            (Work::Record(a), Work::Record(b)) | (Work::Wait(a), Work::Wait(b)) => {
+                a.as_raw() == b.as_raw()
+            }
+            (Work::Foreign(a), Work::Foreign(b)) => Arc::ptr_eq(a, b),
+            (Work::Nested(a), Work::Nested(b)) => {
+                self.shape_change(other).is_none()
+                    && a.same_condition(b)
+                    && a.inner().zip(b.inner()).all(|(a, b)| a.same(b))
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether both are calls of one kernel on the same memory, which differ in values at most.
+    #[inline]
+    pub(crate) fn same_resources(&self, other: &Self) -> bool {
+        let (Some(a), Some(b)) = (self.kernel(), other.kernel()) else {
+            return false;
+        };
+        a.same_kernel(b) && pairs(&a.args, &b.args, Arg::same_memory) && self.same_extras(other)
+    }
+
+    /// Whether a call of `same_resources` also has the same launch, so that nothing else matters.
+    #[inline]
+    pub(crate) fn differs_in_values_only(&self, other: &Self) -> bool {
+        self.same_resources(other)
+            && self.kernel().map(|call| &call.launch) == other.kernel().map(|call| &call.launch)
+    }
+
+    /// Why a graph with `new` in this op's place has another shape, if it has.
+    pub(crate) fn shape_change(&self, new: &Self) -> Option<String> {
+        if self.kind != new.kind {
+            return Some(format!(
+                "{self} ({}) became {new} ({})",
+                self.kind, new.kind
+            ));
+        }
+        let (old_form, new_form) = (self.form(), new.form());
+        if old_form != new_form {
+            let how = if old_form == Form::Empty || new_form == Form::Empty {
+                "became or stopped being empty"
+            } else {
+                "needs another type of node"
+            };
+            return Some(format!("{new} {how}"));
+        }
+        if let (Some(a), Some(b)) = (self.kernel(), new.kernel()) {
+            let attributes = |call: &KernelCall| {
+                let geometry = &call.launch.geometry;
+                (geometry.cluster, geometry.priority, geometry.cooperative)
+            };
+            return (attributes(a) != attributes(b))
+                .then(|| format!("a launch attribute of {new} changed"));
+        }
+        let (a, b) = (self.nested()?, new.nested()?);
+        let outline = |nested: &Nested| {
+            (
+                nested.bodies.len(),
+                nested
+                    .control
+                    .as_ref()
+                    .map(|control| control.head.is_some()),
+            )
+        };
+        if outline(a) != outline(b) {
+            return Some(format!("the cases or the condition of {new} changed"));
+        }
+        a.bodies
+            .iter()
+            .zip(&b.bodies)
+            .find_map(|(a, b)| a.shape_change(b))
+    }
+
+    /// Why the nodes of this op cannot be set to `new` one by one, if they cannot.
+    pub(crate) fn obstacle_to_setting(&self, new: &Self) -> Option<String> {
+        if let Some(change) = self.shape_change(new) {
+            return Some(change);
+        }
+        match (self.nested(), new.nested(), self.form()) {
+            (Some(a), Some(b), _) if !a.same_condition(b) => {
+                Some(format!("the condition of {new} changed"))
+            }
+            (Some(a), Some(b), _) => a
+                .inner()
+                .zip(b.inner())
+                .filter(|(a, b)| !a.same(b))
+                .find_map(|(a, b)| a.obstacle_to_setting(b)),
+            (.., Form::Copy { flat: false, .. }) => {
+                Some(format!("the driver cannot set the 2-D copy {new}"))
+            }
+            (.., Form::InPlace) => Some(format!("{self} was recorded in place")),
+            _ => None,
+        }
+    }
+}
+
+impl Nested {
+    fn same_condition(&self, other: &Self) -> bool {
+        self.control.as_ref().map(|control| control.condition)
+            == other.control.as_ref().map(|control| control.condition)
+    }
+
+    /// The ops directly inside.
+    pub(super) fn inner(&self) -> impl Iterator<Item = &Op> {
+        let head = self
+            .control
+            .as_ref()
+            .and_then(|control| control.head.as_ref());
+        head.into_iter()
+            .chain(self.bodies.iter().flat_map(Program::ops))
+    }
+}
+
+impl Program {
+    /// Why `new` has another shape, if it has. The reason names the first op that differs.
+    pub(crate) fn shape_change(&self, new: &Self) -> Option<String> {
+        for (index, (old_op, new_op)) in self.ops().zip(new.ops()).enumerate() {
+            if let Some(change) = old_op.shape_change(new_op) {
+                return Some(change);
+            }
+            if self.order.preds(index) != new.order.preds(index)
+                || self.requested.preds(index) != new.requested.preds(index)
+            {
+                return Some(format!("the dependencies of {new_op} changed"));
+            }
+        }
+        let (old_len, new_len) = (self.len(), new.len());
+        match (self.ops().nth(new_len), new.ops().nth(old_len)) {
+            (Some(op), _) => Some(format!("{old_len} ops became {new_len}, and {op} is gone")),
+            (_, Some(op)) => Some(format!("{old_len} ops became {new_len}, and {op} is new")),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Kernels.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use cuda_graph_sys::CUfunction;
+
+use super::{KernelCall, Launch, Op, OpKind, Signature, Work};
+use crate::error::{Attempt, Error, Result};
+use crate::plan::image::{self, Image};
+use crate::raw::{Owned, Owner, RawFunction};
+use crate::resource::{Code, Context, Function, Module};
+
+/// A device function with signature `S`: a tuple of [`Param`](crate::Param)s, or
+/// [`Dynamic`](crate::Dynamic).
+///
+/// The signature says which buffers a call reads and writes, so the race check and the optimizer
+/// need no other declaration. The [crate's front page](crate) has an example.
+pub struct Kernel<S> {
+    function: Arc<Function>,
+    waits: bool,
+    _signature: PhantomData<fn(S)>,
+}
+
+impl Module {
+    /// Looks a kernel up, and checks the number and the sizes of its parameters against `S`.
+    ///
+    /// # Errors
+    ///
+    /// There is no such kernel, or its parameters differ.
+    #[doc(alias = "cuModuleGetFunction")]
+    pub fn kernel<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
+        self.code
+            .function(name)
+            .and_then(Kernel::new)
+            .cannot(format_args!("get kernel {name:?}"))
+    }
+}
+
+impl<S: Signature> Kernel<S> {
+    fn new(function: Arc<Function>) -> Result<Self> {
+        if let Some(sizes) = S::SIZES {
+            check_sizes(&function, sizes.iter().copied())?;
+        }
+        Ok(Self {
+            function,
+            waits: false,
+            _signature: PhantomData,
+        })
+    }
+
+    /// Uses a function that other code loaded. `owner` is dropped once nothing needs the function.
+    ///
+    /// With `ptx`, the text that the function was loaded from, it can gain programmatic edges.
+    ///
+    /// # Safety
+    ///
+    /// `function` belongs to `context`, and stays valid until `owner` is dropped or, if `owner` does
+    /// not keep it, for as long as the result or any op, graph or work made from it. `ptx` defines
+    /// the same kernel under the same name.
+    pub unsafe fn from_raw(
+        context: &Context,
+        function: CUfunction,
+        ptx: Option<&str>,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        let owner: Owner = Owned::new(Box::new(owner), Some(context.raw()));
+        let adopt = || {
+            let ptx = match ptx
+                .map(|ptx| image::inspect(ptx.as_bytes()))
+                .transpose()
+                .map_err(Error::invalid)?
+            {
+                Some(Image::Ptx { text, .. }) => Some(text),
+                _ => None,
+            };
+            if function.is_null() {
+                return Err(Error::invalid("the handle is null"));
+            }
+            // SAFETY: the caller's promise.
+            let raw = unsafe { RawFunction::describe(context.raw(), function) }?;
+            let name = raw.name()?;
+            Self::new(Function::new(
+                Code::adopted(context.heap(), owner, ptx),
+                raw,
+                name,
+            ))
+        };
+        adopt().cannot("adopt a kernel")
+    }
+
+    /// Makes the op that runs this kernel. Nothing happens until it is enqueued.
+    ///
+    /// # Safety
+    ///
+    /// `S` is the kernel's true signature. On every run, the kernel touches only the buffers that
+    /// it is given, within their bounds, and writes none that is given as read. What else it
+    /// touches is declared with [`Op::reads`], [`Op::writes`] or [`Op::opaque`].
+    ///
+    /// That must hold whatever the buffers contain by then, because safe code can change them and
+    /// can replay the op. If it does not, keep those buffers and this op from other code.
+    #[doc(alias = "cuLaunchKernel")]
+    #[inline]
+    pub unsafe fn call(&self, launch: Launch, args: S::Args<'_>) -> Op {
+        let call = KernelCall {
+            function: Arc::clone(&self.function),
+            launch,
+            args: S::args(args),
+            waits: self.waits,
+        };
+        Op::new(OpKind::Kernel, Work::Kernel(call))
+    }
+}
+
+impl<S> Kernel<S> {
+    /// Declares that the kernel waits for the kernels before it by itself, so that it gains
+    /// programmatic edges with no edit, even from a cubin.
+    ///
+    /// # Safety
+    ///
+    /// In the machine code that runs, every launch executes `griddepcontrol.wait`
+    /// (`cudaGridDependencySynchronize`), and every thread does so before it touches memory that
+    /// other ops use. The source is no proof: the compiler moves `const __restrict__` loads above a
+    /// wait, and one under `#if __CUDA_ARCH__ >= 900` is missing from nvcc's default PTX.
+    #[must_use]
+    pub unsafe fn assume_waits(mut self) -> Self {
+        self.waits = true;
+        self
+    }
+
+    /// The kernel's name in its module.
+    pub fn name(&self) -> &str {
+        &self.function.name
+    }
+
+    /// The driver's handle, valid while the kernel lives.
+    pub fn as_raw(&self) -> CUfunction {
+        self.function.entry.raw.handle()
+    }
+}
+
+#[inline]
+pub(super) fn check_sizes(
+    function: &Function,
+    given: impl ExactSizeIterator<Item = usize>,
+) -> Result<()> {
+    let (name, expected) = (&function.name, &function.entry.raw.params);
+    if given.len() != expected.len() {
+        let message = format_args!(
+            "`{name}` takes {} arguments, but {} were given",
+            expected.len(),
+            given.len()
+        );
+        return Err(Error::invalid(message));
+    }
+    match given
+        .zip(expected)
+        .enumerate()
+        .find(|(_, (given, expected))| given != *expected)
+    {
+        None => Ok(()),
+        Some((index, (given, expected))) => Err(Error::invalid(format_args!(
+            "argument {} of `{name}` takes {expected} bytes, but {given} were given",
+            index + 1,
+        ))),
+    }
+}
+
+impl<S> Clone for Kernel<S> {
+    fn clone(&self) -> Self {
+        Self {
+            function: Arc::clone(&self.function),
+            waits: self.waits,
+            _signature: PhantomData,
+        }
+    }
+}
+
+impl<S> fmt::Debug for Kernel<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,137 @@
+//! Keeps an open driver capture in step with the program that is being recorded.
+//!
+//! Our ops are added to the capture's graph as nodes, which yields their handles and leaves the
+//! capture whole if one is refused. Between them, the capture's dependencies are set so that work
+//! sent to the raw stream falls into place.
+
+use std::mem;
+use std::sync::Arc;
+
+use cuda_graph_sys::CUstreamCaptureMode;
+
+use super::lower::{Lowering, Placed};
+use super::{Lowered, Op};
+use crate::error::{Error, Result};
+use crate::raw::{CaptureState, RawCapture, RawNode};
+use crate::resource::Code;
+use crate::timeline::Timeline;
+
+pub(super) struct Mirror {
+    capture: RawCapture<Arc<Timeline>>,
+    timeline: Arc<Timeline>,
+    placed: Placed,
+    code: Vec<Arc<Code>>,
+    /// The capture's dependencies as we last set them, in order.
+    tail: Vec<RawNode>,
+    /// A buffer for reading them back.
+    seen: Vec<RawNode>,
+    own_nodes: usize,
+    /// Why the driver's graph no longer matches the program, if it does not.
+    spoiled: Option<Error>,
+}
+
+impl Mirror {
+    pub(super) fn begin(timeline: &Arc<Timeline>, mode: CUstreamCaptureMode) -> Result<Self> {
+        Ok(Self {
+            capture: RawCapture::begin(Arc::clone(timeline), mode)?,
+            timeline: Arc::clone(timeline),
+            placed: Placed::default(),
+            code: Vec::new(),
+            tail: Vec::new(),
+            seen: Vec::new(),
+            own_nodes: 0,
+            spoiled: None,
+        })
+    }
+
+    /// Tells whether other code has recorded work since our last op. If so, it becomes the next op.
+    pub(super) fn absorb(&mut self) -> Result<bool> {
+        // Until someone has the handle, no one else can record.
+        if !self.timeline.is_exposed() {
+            return Ok(false);
+        }
+        let _entered = self.timeline.raw().context.enter()?;
+        let state = self.capture.state(&mut self.seen)?;
+        self.seen.sort_unstable();
+        if self.seen == self.tail {
+            return Ok(false);
+        }
+        let mut lowering = Lowering::new(state.graph, &mut self.code);
+        let node = lowering.join_top(&self.seen)?;
+        self.own_nodes += lowering.root_nodes;
+        self.placed.nodes.push(node);
+        mem::swap(&mut self.tail, &mut self.seen);
+        Ok(true)
+    }
+
+    /// Adds `op` after the ops at `preds`, and makes it the tail.
+    pub(super) fn append(&mut self, op: &Op, preds: &[u32]) -> Result<()> {
+        let context = Arc::clone(&self.timeline.raw().context);
+        let _entered = context.enter()?;
+        let state = self.capture.state(&mut self.seen)?;
+        nodes_at(&self.placed, preds, &mut self.seen);
+        let mut lowering = Lowering::new(state.graph, &mut self.code);
+        let added = lowering.append(&mut self.placed, op, &self.seen);
+        let touched = lowering.touched;
+        self.own_nodes += lowering.root_nodes;
+        let index = self.placed.nodes.len().saturating_sub(1) as u32;
+        let outcome =
+            added.and_then(|()| self.set_tail(&[index]).inspect_err(|_| self.placed.pop()));
+        outcome.inspect_err(|error| {
+            if touched {
+                self.spoiled.get_or_insert_with(|| error.clone());
+            }
+        })
+    }
+
+    /// Makes the next raw work follow the ops at `indices`.
+    pub(super) fn move_to(&mut self, indices: &[u32]) {
+        let context = Arc::clone(&self.timeline.raw().context);
+        let moved = context.enter().and_then(|_entered| {
+            self.capture.state(&mut self.seen)?;
+            self.set_tail(indices)
+        });
+        if let Err(error) = moved {
+            self.spoiled.get_or_insert(error);
+        }
+    }
+
+    /// The capture must just have been seen to be ours and active.
+    fn set_tail(&mut self, indices: &[u32]) -> Result<()> {
+        nodes_at(&self.placed, indices, &mut self.seen);
+        // SAFETY: the nodes were added to this capture's graph.
+        unsafe { CaptureState::set_tail(self.timeline.raw(), &self.seen) }?;
+        mem::swap(&mut self.tail, &mut self.seen);
+        self.tail.sort_unstable();
+        Ok(())
+    }
+
+    /// Ends the capture. The error beside the graph says why it does not match the program.
+    pub(super) fn end(mut self) -> Result<(Lowered, Option<Error>)> {
+        let context = Arc::clone(&self.timeline.raw().context);
+        // Foreign code may have put another capture in the place of ours.
+        let ours = context
+            .enter()
+            .and_then(|_entered| self.capture.state(&mut self.seen).map(drop));
+        let mut graph = self.capture.end()?;
+        ours?;
+        let nodes = context
+            .enter()
+            .and_then(|_entered| graph.edit().node_count())?;
+        let foreign_nodes = nodes.saturating_sub(self.own_nodes);
+        Ok((
+            Lowered {
+                graph,
+                placed: self.placed,
+                code: self.code,
+                foreign_nodes,
+            },
+            self.spoiled,
+        ))
+    }
+}
+
+fn nodes_at(placed: &Placed, indices: &[u32], nodes: &mut Vec<RawNode>) {
+    nodes.clear();
+    nodes.extend(indices.iter().map(|&index| placed.nodes[index as usize]));
+}

@@ -1,0 +1,32 @@
+//! Work as values, and the recording and lowering of it.
+
+mod builtin;
+mod check;
+mod compare;
+mod enqueue;
+mod kernel;
+mod launch;
+mod layout;
+mod lower;
+mod mirror;
+mod program;
+mod recorder;
+mod replay;
+mod signature;
+mod value;
+mod work;
+
+pub(crate) use builtin::Builtin;
+pub use enqueue::Enqueue;
+pub(crate) use enqueue::{Sealed, Target, run};
+pub use kernel::Kernel;
+pub use launch::{Dims, Launch};
+pub(crate) use layout::{Layout, Link};
+pub(crate) use lower::{Lowered, Site};
+pub use program::OpId;
+pub(crate) use program::Program;
+pub(crate) use recorder::{Position, Recorded, Recorder, raw_work};
+pub(crate) use signature::Value;
+pub use signature::{Arg, Condition, Dynamic, In, InOut, Nullable, Out, Param, Signature};
+pub use value::{Op, OpKind, Rows};
+pub(crate) use work::{Control, ForeignWork, Form, KernelCall, Nested, Pending, Work};

@@ -1,0 +1,182 @@
+//! Ops and their edges: the truth about a graph.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{Form, Op, Work};
+use crate::error::{Error, Result};
+use crate::plan::{Dag, Footprints};
+use crate::raw::RawContext;
+use crate::timeline::Claim;
+
+/// Names a recorded op, in its graph and in the execs made from it.
+///
+/// An op that ran at once on a stream has an id that names nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct OpId {
+    /// The recording that the op is of.
+    pub(crate) serial: u64,
+    /// Counts the recording's ops. Those in a body come before their conditional.
+    pub(crate) number: u32,
+}
+
+impl OpId {
+    pub(crate) const EAGER: Self = Self {
+        serial: 0,
+        number: 0,
+    };
+}
+
+#[derive(Clone)]
+pub(crate) struct Program {
+    pub(crate) context: Arc<RawContext>,
+    /// Shared by a graph and its bodies, but not its children.
+    pub(crate) serial: u64,
+    /// In recorded order, each with its [`OpId::number`].
+    nodes: Vec<(u32, Op)>,
+    /// The edges as recorded.
+    pub(crate) order: Dag,
+    /// Those of them that the user asked for by name.
+    pub(crate) requested: Dag,
+}
+
+impl Program {
+    pub(crate) fn new(context: &Arc<RawContext>) -> Self {
+        Self::empty(context, Self::new_serial())
+    }
+
+    pub(crate) fn new_serial() -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        NEXT.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub(crate) fn empty(context: &Arc<RawContext>, serial: u64) -> Self {
+        Self {
+            context: Arc::clone(context),
+            serial,
+            nodes: Vec::new(),
+            order: Dag::default(),
+            requested: Dag::default(),
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub(crate) fn ops(&self) -> impl Iterator<Item = &Op> {
+        self.nodes.iter().map(|node| &node.1)
+    }
+
+    #[inline]
+    pub(crate) fn op(&self, index: usize) -> &Op {
+        &self.nodes[index].1
+    }
+
+    #[inline]
+    pub(crate) fn id(&self, index: usize) -> OpId {
+        OpId {
+            serial: self.serial,
+            number: self.nodes[index].0,
+        }
+    }
+
+    pub(crate) fn next_number(&self) -> u32 {
+        self.nodes.last().map_or(0, |node| node.0 + 1)
+    }
+
+    /// Appends a prepared op. `order` includes `requested`.
+    pub(crate) fn push(&mut self, number: u32, op: Op, order: &[u32], requested: &[u32]) {
+        self.nodes.push((number, op));
+        self.order.push(order.iter().copied());
+        self.requested.push(requested.iter().copied());
+    }
+
+    pub(crate) fn shrink_to_fit(&mut self) {
+        self.nodes.shrink_to_fit();
+    }
+
+    /// The index of an op of this very level, in the recording `serial`.
+    pub(crate) fn resolve(&self, id: OpId, serial: u64) -> Result<u32> {
+        match self.step_towards(id.number).filter(|_| id.serial == serial) {
+            Some((index, None)) => Ok(index as u32),
+            _ => Err(Error::invalid(
+                "it depends on an op of another graph or body",
+            )),
+        }
+    }
+
+    /// The index of the op with this number, or of the conditional and its body that may hold it.
+    #[inline]
+    pub(crate) fn step_towards(&self, number: u32) -> Option<(usize, Option<usize>)> {
+        if self
+            .nodes
+            .get(number as usize)
+            .is_some_and(|node| node.0 == number)
+        {
+            return Some((number as usize, None));
+        }
+        let index = self.nodes.partition_point(|node| node.0 < number);
+        let (found, op) = self.nodes.get(index)?;
+        if *found == number {
+            return Some((index, None));
+        }
+        op.control()?;
+        op.bodies()
+            .iter()
+            .position(|body| body.next_number() > number)
+            .map(|body| (index, Some(body)))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, number: u32) -> Option<&Op> {
+        match self.step_towards(number)? {
+            (index, None) => Some(self.op(index)),
+            (index, Some(body)) => self.op(index).bodies()[body].get(number),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, number: u32) -> Option<&mut Op> {
+        let (index, body) = self.step_towards(number)?;
+        let op = &mut self.nodes[index].1;
+        let Some(body) = body else { return Some(op) };
+        let Work::Nested(nested) = &mut op.work else {
+            return None;
+        };
+        nested.bodies[body].get_mut(number)
+    }
+
+    /// The first op, at any depth, that passes `test`.
+    pub(crate) fn find(&self, test: impl Fn(&Op) -> bool) -> Option<&Op> {
+        self.ops().find_map(|op| op.find(&test))
+    }
+
+    pub(crate) fn footprints(&self) -> Footprints {
+        let (mut footprints, mut touches) = (Footprints::default(), Vec::new());
+        for op in self.ops() {
+            op.touches(&mut touches);
+            footprints.push(touches.drain(..), op.is_barrier());
+        }
+        footprints
+    }
+
+    pub(crate) fn claims(&self) -> Vec<Arc<dyn Claim>> {
+        let mut claims = Vec::new();
+        self.ops().for_each(|op| op.claims(&mut claims));
+        claims.sort_unstable_by_key(|claim| Arc::as_ptr(claim).addr());
+        claims.dedup_by_key(|claim| Arc::as_ptr(claim).addr());
+        claims
+    }
+
+    /// Refuses a program that exists in one driver graph only.
+    pub(crate) fn check_lowerable(&self) -> Result<()> {
+        match self.ops().find(|op| op.form() == Form::InPlace) {
+            None => Ok(()),
+            Some(op) => Err(Error::unsupported(format_args!(
+                "{op} was recorded in place, and the driver cannot copy or rewire it; record it with \
+                 `foreign`, and declare its ranges or mark it opaque"
+            ))),
+        }
+    }
+}

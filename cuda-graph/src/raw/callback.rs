@@ -1,0 +1,83 @@
+//! Code that the driver calls on a thread of its own.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::panic::{self, AssertUnwindSafe};
+
+use crate::error::{Error, ErrorKind, Result};
+
+thread_local! {
+    static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
+
+#[inline]
+pub(crate) fn in_callback() -> bool {
+    IN_CALLBACK.get()
+}
+
+/// The driver forbids its calls in a callback, and waiting for one of our locks could deadlock.
+#[inline]
+pub(crate) fn refuse_in_callback() -> Result<()> {
+    if in_callback() {
+        return Err(Error::new(
+            ErrorKind::InCallback,
+            "a host callback may not use CUDA; send the work to another thread",
+        ));
+    }
+    Ok(())
+}
+
+/// Runs `body` as a callback, and returns the message of its panic.
+fn guarded(body: impl FnOnce()) -> Option<String> {
+    let outer = IN_CALLBACK.replace(true);
+    let message = panic::catch_unwind(AssertUnwindSafe(body))
+        .err()
+        .map(|payload| {
+            let message = describe(&*payload).to_owned();
+            // The payload's own drop may panic, and so may that one's.
+            std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(payload))));
+            message
+        });
+    IN_CALLBACK.set(outer);
+    message
+}
+
+fn describe(payload: &(dyn Any + Send)) -> &str {
+    let owned = || payload.downcast_ref::<String>().map(String::as_str);
+    payload
+        .downcast_ref::<&str>()
+        .copied()
+        .or_else(owned)
+        .unwrap_or("no message")
+}
+
+/// The work of a host node.
+pub(crate) trait HostFunction: Sync + Sized {
+    fn run(&self);
+
+    fn panicked(&self, message: String);
+
+    /// The entry point for the driver.
+    ///
+    /// # Safety
+    ///
+    /// `data` points to a live `Self`.
+    unsafe extern "C" fn enter(data: *mut c_void) {
+        // SAFETY: the caller's promise.
+        let function = unsafe { &*data.cast::<Self>() };
+        if let Some(message) = guarded(|| function.run()) {
+            function.panicked(message);
+        }
+    }
+}
+
+/// The destructor of a user object.
+///
+/// # Safety
+///
+/// `data` came from `Box::<T>::into_raw`, and is not used again.
+pub(super) unsafe extern "C" fn destroy<T: Send + 'static>(data: *mut c_void) {
+    // SAFETY: the caller's promise.
+    super::defer(unsafe { Box::from_raw(data.cast::<T>()) });
+}

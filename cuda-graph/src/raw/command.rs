@@ -1,0 +1,329 @@
+//! One unit of work in the driver's terms: as a stream call, and as node parameters.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Mutex;
+
+use cuda_graph_sys::{self as sys, CUlaunchAttributeID as AttributeId, CUmemorytype};
+
+use super::{RawEvent, RawFunction, RawGraph, RawStream, call};
+use crate::error::{Error, Result};
+
+/// The shape and attributes of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Geometry {
+    pub(crate) grid: [u32; 3],
+    pub(crate) block: [u32; 3],
+    pub(crate) shared: u32,
+    pub(crate) cluster: Option<[u32; 3]>,
+    pub(crate) priority: Option<i32>,
+    pub(crate) cooperative: bool,
+}
+
+impl Geometry {
+    pub(crate) fn blocks(&self) -> u64 {
+        volume(self.grid)
+    }
+
+    pub(crate) fn threads(&self) -> u64 {
+        volume(self.block)
+    }
+
+    pub(crate) fn cluster_blocks(&self) -> u64 {
+        self.cluster.map_or(1, volume)
+    }
+
+    pub(super) fn has_attributes(&self) -> bool {
+        self.cluster.is_some() || self.priority.is_some() || self.cooperative
+    }
+
+    pub(super) fn attributes(&self) -> Vec<sys::CUlaunchAttribute> {
+        let mut attributes = Vec::new();
+        let mut add = |id, set: &dyn Fn(&mut sys::CUlaunchAttributeValue)| {
+            let mut attribute = sys::CUlaunchAttribute {
+                id,
+                ..Default::default()
+            };
+            set(&mut attribute.value);
+            attributes.push(attribute);
+        };
+        if let Some([x, y, z]) = self.cluster {
+            add(
+                AttributeId::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                &|value| {
+                    value.clusterDim.x = x;
+                    value.clusterDim.y = y;
+                    value.clusterDim.z = z;
+                },
+            );
+        }
+        if let Some(priority) = self.priority {
+            add(AttributeId::CU_LAUNCH_ATTRIBUTE_PRIORITY, &|value| {
+                value.priority = priority
+            });
+        }
+        if self.cooperative {
+            add(AttributeId::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &|value| {
+                value.cooperative = 1
+            });
+        }
+        attributes
+    }
+}
+
+fn volume(sides: [u32; 3]) -> u64 {
+    (u64::from(sides[0]) * u64::from(sides[1])).saturating_mul(sides[2].into())
+}
+
+pub(crate) struct KernelLaunch<'a> {
+    pub(crate) function: &'a RawFunction,
+    pub(crate) geometry: &'a Geometry,
+    /// Where each argument's value is.
+    pub(crate) arguments: &'a [*const c_void],
+}
+
+impl KernelLaunch<'_> {
+    pub(super) fn params(&self) -> sys::CUDA_KERNEL_NODE_PARAMS {
+        let Geometry {
+            grid,
+            block,
+            shared,
+            ..
+        } = *self.geometry;
+        sys::CUDA_KERNEL_NODE_PARAMS {
+            func: self.function.handle(),
+            gridDimX: grid[0],
+            gridDimY: grid[1],
+            gridDimZ: grid[2],
+            blockDimX: block[0],
+            blockDimY: block[1],
+            blockDimZ: block[2],
+            sharedMemBytes: shared,
+            // The driver only reads the arguments.
+            kernelParams: self.arguments.as_ptr().cast_mut().cast(),
+            ..Default::default()
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Command::submit`].
+    unsafe fn submit(&self, stream: &RawStream) -> Result<()> {
+        let _current = stream.enter_for_launch()?;
+        let sys::CUDA_KERNEL_NODE_PARAMS {
+            func,
+            kernelParams: arguments,
+            extra,
+            ..
+        } = self.params();
+        let Geometry {
+            grid: [gx, gy, gz],
+            block: [bx, by, bz],
+            shared,
+            ..
+        } = *self.geometry;
+        let stream = stream.handle();
+        if !self.geometry.has_attributes() {
+            // SAFETY: the caller's promise.
+            return unsafe {
+                call!(cuLaunchKernel(
+                    func, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra
+                ))
+            };
+        }
+        let _entered = self.function.context.enter()?;
+        let mut attributes = self.geometry.attributes();
+        let config = sys::CUlaunchConfig {
+            gridDimX: gx,
+            gridDimY: gy,
+            gridDimZ: gz,
+            blockDimX: bx,
+            blockDimY: by,
+            blockDimZ: bz,
+            sharedMemBytes: shared,
+            hStream: stream,
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: attributes.len() as u32,
+        };
+        // SAFETY: the caller's promise, and `attributes` outlives the call.
+        unsafe { call!(cuLaunchKernelEx(&config, func, arguments, extra)) }
+    }
+}
+
+/// One side of a copy.
+#[derive(Clone, Copy)]
+pub(crate) struct Endpoint {
+    pub(crate) address: u64,
+    pub(crate) pitch: usize,
+    pub(crate) on_host: bool,
+}
+
+impl Endpoint {
+    fn parts(self) -> (CUmemorytype, *mut c_void, u64) {
+        if self.on_host {
+            (
+                CUmemorytype::CU_MEMORYTYPE_HOST,
+                ptr::with_exposed_provenance_mut(self.address as usize),
+                0,
+            )
+        } else {
+            (
+                CUmemorytype::CU_MEMORYTYPE_DEVICE,
+                ptr::null_mut(),
+                self.address,
+            )
+        }
+    }
+}
+
+/// A copy of `rows` rows of `width` bytes. At most one side is on the host.
+pub(crate) struct Transfer {
+    pub(crate) from: Endpoint,
+    pub(crate) to: Endpoint,
+    pub(crate) width: usize,
+    pub(crate) rows: usize,
+}
+
+impl Transfer {
+    pub(super) fn params(&self) -> sys::CUDA_MEMCPY3D {
+        let mut params = sys::CUDA_MEMCPY3D {
+            WidthInBytes: self.width,
+            Height: self.rows,
+            Depth: 1,
+            ..Default::default()
+        };
+        let source;
+        (params.srcMemoryType, source, params.srcDevice) = self.from.parts();
+        (params.dstMemoryType, params.dstHost, params.dstDevice) = self.to.parts();
+        params.srcHost = source;
+        // A single row needs no pitch, and a long one would exceed the driver's limit for it.
+        if self.rows > 1 {
+            (params.srcPitch, params.srcHeight) = (self.from.pitch, self.rows);
+            (params.dstPitch, params.dstHeight) = (self.to.pitch, self.rows);
+        }
+        params
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Command::submit`].
+    unsafe fn submit(&self, stream: sys::CUstream) -> Result<()> {
+        let (all, width) = (self.params(), self.width);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (self.rows, self.from.on_host, self.to.on_host) {
+                (1, true, _) => call!(cuMemcpyHtoDAsync_v2(
+                    all.dstDevice,
+                    all.srcHost,
+                    width,
+                    stream
+                )),
+                (1, _, true) => call!(cuMemcpyDtoHAsync_v2(
+                    all.dstHost,
+                    all.srcDevice,
+                    width,
+                    stream
+                )),
+                (1, ..) => call!(cuMemcpyDtoDAsync_v2(
+                    all.dstDevice,
+                    all.srcDevice,
+                    width,
+                    stream
+                )),
+                _ => {
+                    let plane = sys::CUDA_MEMCPY2D {
+                        srcMemoryType: all.srcMemoryType,
+                        srcHost: all.srcHost,
+                        srcDevice: all.srcDevice,
+                        srcPitch: all.srcPitch,
+                        dstMemoryType: all.dstMemoryType,
+                        dstHost: all.dstHost,
+                        dstDevice: all.dstDevice,
+                        dstPitch: all.dstPitch,
+                        WidthInBytes: width,
+                        Height: self.rows,
+                        ..Default::default()
+                    };
+                    call!(cuMemcpy2DAsync_v2(&plane, stream))
+                }
+            }
+        }
+    }
+}
+
+pub(crate) enum Command<'a> {
+    Empty,
+    Kernel(KernelLaunch<'a>),
+    Copy(Transfer),
+    Fill(sys::CUDA_MEMSET_NODE_PARAMS),
+    Host(sys::CUDA_HOST_NODE_PARAMS),
+    Record(&'a RawEvent),
+    Wait(&'a RawEvent),
+    Child(&'a Mutex<RawGraph>),
+}
+
+impl<'a> Command<'a> {
+    /// Sets `count` elements of 1, 2 or 4 bytes.
+    pub(crate) fn fill(address: u64, value: u32, element: u32, count: usize) -> Self {
+        let params = sys::CUDA_MEMSET_NODE_PARAMS {
+            dst: address,
+            pitch: 0,
+            value,
+            elementSize: element,
+            width: count,
+            height: 1,
+        };
+        Self::Fill(params)
+    }
+
+    pub(crate) fn host<F: super::HostFunction>(function: &'a F) -> Self {
+        let data = ptr::from_ref(function).cast_mut().cast();
+        Self::Host(sys::CUDA_HOST_NODE_PARAMS {
+            fn_: Some(F::enter),
+            userData: data,
+        })
+    }
+
+    /// Queues the command.
+    ///
+    /// # Safety
+    ///
+    /// The command stays inside the memory that it names, and all that it names lives until the
+    /// work has finished.
+    pub(crate) unsafe fn submit(&self, stream: &RawStream) -> Result<()> {
+        let handle = stream.handle();
+        let entered =
+            |call: &dyn Fn() -> Result<()>| stream.context.enter().and_then(|_entered| call());
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Empty => Ok(()),
+                Self::Kernel(launch) => launch.submit(stream),
+                Self::Copy(transfer) => entered(&|| transfer.submit(handle)),
+                Self::Fill(fill) => entered(&|| match fill.elementSize {
+                    1 => call!(cuMemsetD8Async(
+                        fill.dst,
+                        fill.value as u8,
+                        fill.width,
+                        handle
+                    )),
+                    2 => call!(cuMemsetD16Async(
+                        fill.dst,
+                        fill.value as u16,
+                        fill.width,
+                        handle
+                    )),
+                    _ => call!(cuMemsetD32Async(fill.dst, fill.value, fill.width, handle)),
+                }),
+                Self::Host(host) => {
+                    entered(&|| call!(cuLaunchHostFunc(handle, host.fn_, host.userData)))
+                }
+                Self::Record(event) => event.record(stream),
+                Self::Wait(event) => event.hold_back(stream),
+                Self::Child(_) => Err(Error::unsupported(
+                    "recorded foreign work runs only in a graph",
+                )),
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! One owner type for each driver handle. This is the only code that calls the driver.
+
+mod callback;
+mod capture;
+mod command;
+mod context;
+mod device;
+mod event;
+mod exec;
+mod graph;
+mod heap;
+mod module;
+mod release;
+mod status;
+mod stream;
+
+pub(crate) use callback::{HostFunction, in_callback, refuse_in_callback};
+pub(crate) use capture::{CaptureState, RawCapture};
+pub(crate) use command::{Command, Endpoint, Geometry, KernelLaunch, Transfer};
+pub(crate) use context::RawContext;
+pub(crate) use device::{Device, device_count};
+pub(crate) use event::RawEvent;
+pub(crate) use exec::{ExecFlags, RawExec};
+pub(crate) use graph::{Branching, GraphRef, RawGraph, RawNode};
+pub(crate) use heap::{Block, BlockKind, Heap};
+pub(crate) use module::{RawFunction, RawModule};
+pub(crate) use release::{OpenRecording, Owned, Owner, defer, drop_deferred};
+pub(crate) use stream::RawStream;
+
+/// Calls a driver function, and turns its status into a `Result` that names it.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::raw::status::check(stringify!($function), cuda_graph_sys::$function($($argument),*))
+    };
+}
+use call;
+
+/// A driver handle, which any thread may hold.
+#[repr(transparent)]
+pub(crate) struct Handle<T>(*mut T);
+
+// SAFETY: a handle is an opaque name that we never dereference. Where the driver needs calls on one
+// object serialised, its owner type takes `&mut self`.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Handle<T> {}
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Handle<T> {}
+
+impl<T> Handle<T> {
+    pub(crate) fn get(self) -> *mut T {
+        self.0
+    }
+}

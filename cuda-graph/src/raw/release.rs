@@ -1,0 +1,110 @@
+//! Drops that must wait for a better moment.
+
+use std::mem::{self, ManuallyDrop};
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::context::RelaxedMode;
+use super::{RawContext, in_callback};
+use crate::error::Result;
+use crate::util::{OnDrop, lock};
+
+static DEFERRED: Mutex<Vec<Box<dyn Send>>> = Mutex::new(Vec::new());
+static ANY_DEFERRED: AtomicBool = AtomicBool::new(false);
+static OPEN_RECORDINGS: AtomicUsize = AtomicUsize::new(0);
+
+/// Keeps `value` until a later call on an ordinary thread.
+pub(crate) fn defer(value: Box<dyn Send>) {
+    lock(&DEFERRED).push(value);
+    ANY_DEFERRED.store(true, Ordering::Release);
+}
+
+/// Drops what was deferred. What still cannot go defers itself again.
+pub(crate) fn drop_deferred() {
+    if ANY_DEFERRED.load(Ordering::Acquire) && !in_callback() {
+        ANY_DEFERRED.store(false, Ordering::Release);
+        let values = mem::take(&mut *lock(&DEFERRED));
+        drop(values);
+    }
+}
+
+/// Destroys a handle with its context current: now, or later if this is a callback.
+pub(super) fn release(
+    context: &Arc<RawContext>,
+    mut destroy: impl FnMut() -> Result<()> + Send + 'static,
+) {
+    let mut run = move |context: &RawContext| {
+        // If the context cannot be entered, most destroy calls still work.
+        let _entered = context.enter();
+        // A drop has no one to tell, and after a fault every free fails.
+        let _ = destroy();
+    };
+    if in_callback() {
+        let context = Arc::clone(context);
+        defer(Box::new(OnDrop(move || run(&context))));
+    } else {
+        run(context);
+    }
+}
+
+/// Counts a capture, a body or a refresh as open.
+pub(crate) struct OpenRecording(());
+
+impl OpenRecording {
+    pub(crate) fn new() -> Self {
+        OPEN_RECORDINGS.fetch_add(1, Ordering::SeqCst);
+        Self(())
+    }
+}
+
+impl Drop for OpenRecording {
+    fn drop(&mut self) {
+        if OPEN_RECORDINGS.fetch_sub(1, Ordering::SeqCst) == 1 {
+            drop_deferred();
+        }
+    }
+}
+
+/// A user's value, whose destructor may call the driver in any way.
+///
+/// Another library's destructor can wait for the device, or free on a capturing stream, and both
+/// break a capture in every mode. So the value outlives all of our open recordings.
+pub(crate) struct Owned<T: Send + 'static> {
+    value: ManuallyDrop<T>,
+    context: Option<Arc<RawContext>>,
+}
+
+/// Something that is only kept alive.
+pub(crate) type Owner = Owned<Box<dyn Send + Sync>>;
+
+impl<T: Send + 'static> Owned<T> {
+    /// `context` will be alive and current when `value` is dropped.
+    pub(crate) fn new(value: T, context: Option<&Arc<RawContext>>) -> Self {
+        Self {
+            value: ManuallyDrop::new(value),
+            context: context.cloned(),
+        }
+    }
+}
+
+impl<T: Send + 'static> Deref for Owned<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: Send + 'static> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: this is the only place that takes the value, and it runs once.
+        let value = unsafe { ManuallyDrop::take(&mut self.value) };
+        if in_callback() || OPEN_RECORDINGS.load(Ordering::SeqCst) > 0 {
+            return defer(Box::new(Self::new(value, self.context.as_ref())));
+        }
+        let _relaxed = RelaxedMode::enter();
+        let _entered = self.context.as_ref().map(|context| context.make_current());
+        drop(value);
+    }
+}

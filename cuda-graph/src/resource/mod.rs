@@ -1,0 +1,22 @@
+//! What work uses: the context, memory, modules and events.
+
+mod buffer;
+mod context;
+mod event;
+mod function;
+mod memory;
+mod module;
+mod pinned;
+mod slots;
+mod streams;
+
+pub use buffer::Buffer;
+pub use context::{Context, GraphMemory};
+pub use event::Event;
+pub use function::FullEdge;
+pub(crate) use function::{Code, Function};
+pub use memory::Storage;
+pub(crate) use memory::{Memory, Span};
+pub use module::Module;
+pub use pinned::{PinnedBuffer, PinnedGuard};
+pub(crate) use streams::StreamCore;
