@@ -47,6 +47,7 @@
 //! | `CUDA_GRAPH_SANITIZER=1` | Skips [`Need::NotUnderSanitizer`] tests, and gives the rest ten times as long. |
 //! | `CUDA_GRAPH_TEST_TIMEOUT` | Seconds for a test with no [`Need::Timeout`]: by default 30 on a GPU and 120 on the host driver. |
 
+pub mod fixture;
 mod harness;
 pub mod host_driver;
 pub mod raw;
