@@ -13,6 +13,7 @@ use crate::memory::Kind;
 use crate::module::Function;
 use crate::status::{
     ILLEGAL_ADDRESS, INVALID_HANDLE, INVALID_VALUE, NOT_SUPPORTED, Outcome, explain, require,
+    violation,
 };
 use crate::types::CUresult;
 use crate::work::Action;
@@ -153,7 +154,7 @@ impl Driver {
         let name = &function.entry.name;
         if !self.modules.live.contains_key(&function.module) {
             let cause = format_args!("kernel `{name}` runs after its module was unloaded");
-            return Err(explain(ILLEGAL_ADDRESS, cause));
+            return Err(violation(ILLEGAL_ADDRESS, cause));
         }
         for (index, parameter) in function.entry.parameters.iter().enumerate() {
             if twin.is_pointer(index) && parameter.size == size_of::<usize>() {
@@ -190,7 +191,7 @@ impl Driver {
         }
         conditions.unknown.take().map_or(Ok(()), |handle| {
             let cause = format_args!("kernel `{name}` set condition {handle} of another graph");
-            Err(explain(ILLEGAL_ADDRESS, cause))
+            Err(violation(ILLEGAL_ADDRESS, cause))
         })
     }
 
@@ -206,7 +207,7 @@ impl Driver {
         };
         let name = &function.entry.name;
         let cause = format_args!("argument {index} of kernel `{name}`, {address:#x}, is {problem}");
-        Err(explain(ILLEGAL_ADDRESS, cause))
+        Err(violation(ILLEGAL_ADDRESS, cause))
     }
 }
 

@@ -133,9 +133,9 @@ fn memory_is_finite() {
 
 cases![
     new_memory_is_not_zero_even_at_a_zeroed_buffers_address: HostDriver + Isolated + NotUnderSanitizer,
-    a_free_overtakes_an_earlier_launch_on_another_stream: HostDriver + Isolated,
-    pool_memory_is_unusable_until_its_allocation_has_run: HostDriver + Isolated,
-    a_kernel_of_an_unloaded_module_faults_until_the_context_is_reset: HostDriver + Isolated,
+    a_free_overtakes_an_earlier_launch_on_another_stream: HostDriver + Isolated + Violations,
+    pool_memory_is_unusable_until_its_allocation_has_run: HostDriver + Isolated + Violations,
+    a_kernel_of_an_unloaded_module_faults_until_the_context_is_reset: HostDriver + Isolated + Violations,
     a_write_past_the_end_is_a_violation_at_the_free: HostDriver + Violations + NotUnderSanitizer,
     pinned_memory_is_read_late_and_pageable_memory_at_once: HostDriver,
     copies_and_fills_of_several_rows_keep_to_their_pitch: HostDriver,

@@ -6,7 +6,7 @@ use super::{Kind, Memory};
 use crate::device::MAX_PITCH;
 use crate::driver::Session;
 use crate::handle::Handle;
-use crate::status::{ILLEGAL_ADDRESS, INVALID_VALUE, Outcome, explain, require, violation};
+use crate::status::{ILLEGAL_ADDRESS, INVALID_VALUE, Outcome, require, violation};
 use crate::work::Action;
 
 /// What a caller says an address is.
@@ -106,7 +106,7 @@ impl Region {
             return Ok(());
         }
         let cause = format_args!("{work} touches {span} bytes at {address:#x}, which are not live");
-        Err(explain(ILLEGAL_ADDRESS, cause))
+        Err(violation(ILLEGAL_ADDRESS, cause))
     }
 
     fn row(&self, index: usize) -> *mut u8 {
