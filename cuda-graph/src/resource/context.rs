@@ -10,6 +10,7 @@ use super::slots::Slots;
 use super::streams::Streams;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::raw::{self, Block, BlockKind, Device, Heap, Owned, RawContext};
+use crate::timeline::TIDY_INTERVAL;
 use crate::util::{OnDrop, lock};
 
 /// The live contexts, by driver handle.
@@ -213,8 +214,7 @@ impl Context {
     /// Every so many submissions, releases what finished work held. It never waits.
     #[inline]
     pub(crate) fn after_submission(&self, number: u64) {
-        const INTERVAL: u64 = 64;
-        if number.is_multiple_of(INTERVAL) {
+        if number.is_multiple_of(TIDY_INTERVAL) {
             self.streams().tidy(false);
             raw::drop_deferred();
         }

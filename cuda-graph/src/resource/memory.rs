@@ -114,6 +114,10 @@ impl Span {
         bytes: usize,
         contents: Option<&[u8]>,
     ) -> Result<Self> {
+        // Large uploads would otherwise pile up between two rounds of housekeeping.
+        if bytes >= 1 << 20 {
+            context.collect();
+        }
         let span = Self::whole(
             context,
             Some(context.allocate(BlockKind::Pinned, bytes.max(1))?),

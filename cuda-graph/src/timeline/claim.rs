@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use super::Timeline;
+use super::{TIDY_INTERVAL, Timeline};
 use crate::error::{Error, Result};
 use crate::raw::RawEvent;
 use crate::util::lock;
@@ -72,6 +72,10 @@ impl Ticket {
     pub(crate) fn hold(&self, value: impl Send + 'static) {
         if let Some(timeline) = self.timeline() {
             timeline.hold(self.number, value);
+            // No submission may follow, and then nothing else would look at the stream.
+            if (timeline.held.len() as u64 + 1).is_multiple_of(TIDY_INTERVAL) {
+                timeline.tidy(false);
+            }
         }
     }
 }

@@ -27,8 +27,12 @@ impl Held {
         queue.insert(at, (number, value));
     }
 
+    pub(super) fn len(&self) -> usize {
+        lock(&self.0).len()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        lock(&self.0).is_empty()
+        self.len() == 0
     }
 
     pub(super) fn release(&self, done: u64) {

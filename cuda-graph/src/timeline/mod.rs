@@ -19,6 +19,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::raw::{RawEvent, RawStream, refuse_in_callback};
 use crate::util::{OnDrop, lock, unlocked};
 
+/// How many submissions, or values handed over, may pass between two looks at a stream's progress.
+pub(crate) const TIDY_INTERVAL: u64 = 64;
 /// Housekeeping adds no event while this many are pending, which bounds their number.
 const PENDING_MARKS: usize = 4;
 
