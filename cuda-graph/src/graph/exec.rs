@@ -75,6 +75,8 @@ pub struct GraphExec {
     pub(super) serials: [u64; 2],
     /// Whether `lowered` still tells which node runs which op.
     pub(super) nodes_known: bool,
+    /// Whether `lowered` still has the handles of the conditions. A whole update brings others.
+    pub(super) conditions_known: bool,
     /// Set if a failed update could not be undone, so that the driver's exec is in doubt.
     pub(super) broken: Option<Error>,
     pub(super) id: GraphId,
@@ -147,6 +149,7 @@ impl GraphExec {
             disabled: BTreeSet::new(),
             flags,
             nodes_known: true,
+            conditions_known: true,
             broken: None,
             id,
             context,

@@ -75,6 +75,7 @@ impl GraphExec {
         }
         // Between two stretches of foreign nodes, the driver may have paired our nodes with those.
         self.nodes_known &= new.ops().filter(|op| op.form() == Form::InPlace).count() < 2;
+        self.conditions_known = false;
         self.serials[1] = new.serial;
         self.claims = new.claims();
         let old = mem::replace(&mut self.program, Arc::clone(new));

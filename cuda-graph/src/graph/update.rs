@@ -197,7 +197,7 @@ impl GraphExec {
         }
         // From here on the program has the new ops, and `changes` has the old ones.
         let values_only = self.swap(changes);
-        let obstacle = if values_only && self.broken.is_none() {
+        let obstacle = if values_only && self.conditions_known && self.broken.is_none() {
             None
         } else {
             self.obstacle(changes)
@@ -254,7 +254,13 @@ impl GraphExec {
             self.layout().filter(|_| !fits)?.misfit(&self.program)
         };
         let broken = self.broken.as_ref().map(Error::to_string);
+        let stale = || {
+            let (_, new) = pairs()
+                .find(|(_, new)| !self.conditions_known && new.find(Op::has_condition).is_some())?;
+            Some(format!("a whole update replaced the condition of {new}"))
+        };
         broken
+            .or_else(stale)
             .or_else(|| pairs().find_map(|(old, new)| old.obstacle_to_setting(new)))
             .or_else(misfit)
     }

@@ -163,6 +163,15 @@ impl Op {
             .find_map(|(a, b)| a.shape_change(b))
     }
 
+    /// Whether the op's nodes name the handle of a condition.
+    pub(crate) fn has_condition(&self) -> bool {
+        let is_condition = |arg: &Arg| matches!(arg.0, Value::Condition(_));
+        self.control().is_some()
+            || self
+                .kernel()
+                .is_some_and(|call| call.args.iter().any(is_condition))
+    }
+
     /// Why the nodes of this op cannot be set to `new` one by one, if they cannot.
     pub(crate) fn obstacle_to_setting(&self, new: &Self) -> Option<String> {
         if let Some(change) = self.shape_change(new) {
