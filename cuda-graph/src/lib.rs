@@ -39,6 +39,8 @@
 //! | change arguments between launches | [`GraphExec::refresh`], [`GraphExec::set`], [`GraphExec::update`] |
 //! | find races, and see or time a graph | [`Graph::validate`], [`Graph::to_dot`], [`Graph::profile`] |
 //! | record cuBLAS or another library | [`Foreign`] |
+//! | cache a graph for each shape, pad batches, and `await` | [`engine`] |
+//! | test that a graph gives what its step gives eagerly | [`ReplayCheck`] |
 //!
 //! Work on different streams is ordered only by [`Event`]s, as in CUDA.
 //!
@@ -47,6 +49,7 @@
 //! | Feature | Effect |
 //! |---|---|
 //! | `bindgen` (default) | Generates the driver's declarations from the installed `cuda.h`, in place of the checked-in copy. |
+//! | `cudarc` | `from_cudarc` for contexts, streams, buffers and kernels, and `CudarcExt` for its launches. |
 //! | `dynamic-loading` | Loads the driver at run time. Where there is none, [`Context::new`] gives an error. |
 //! | `tracing` | Spans for capture, instantiation, updates and cache decisions. |
 
@@ -70,17 +73,25 @@ mod stream;
 
 mod graph;
 
+pub mod engine;
+
+#[cfg(feature = "cudarc")]
+mod cudarc;
+
 /// Plain data, which buffers hold and kernels take by value.
 pub use bytemuck::Pod;
 /// The raw driver, whose handles the `as_raw` and `from_raw` methods give and take.
 pub use cuda_graph_sys as sys;
 
+#[cfg(feature = "cudarc")]
+pub use cudarc::CudarcExt;
 pub use error::{BoxError, Error, ErrorKind, Rejected, Result};
 pub use graph::{
     CaptureMode, EarlyTrigger, Edge, EdgeCause, EnqueueExt, Finding, FindingKind, Foreign,
     ForeignOutput, Fork, Graph, GraphCapture, GraphExec, GraphId, InstantiateOptions, LazyExec,
     LoopLimit, Node, OptimizeOptions, Predicate, Profile, Report, Scope, Update, Validation,
 };
+pub use graph::{Difference, ReplayCheck, ReplayReport};
 pub use op::{
     Arg, Condition, Dims, Dynamic, Enqueue, In, InOut, Kernel, Launch, Nullable, Op, OpId, OpKind,
     Out, Param, Rows, Signature,

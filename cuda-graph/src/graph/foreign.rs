@@ -10,9 +10,10 @@ use std::{fmt, mem};
 use cuda_graph_sys::CUstream;
 
 use super::CaptureMode;
+use super::pointees::Pointees;
 use crate::error::{Attempt, BoxError, Error, ErrorKind, Result};
 use crate::op::{ForeignWork, Op, OpId, OpKind, Recorder, Work, raw_work};
-use crate::raw::{self, Owned, RawCapture, RawGraph};
+use crate::raw::{self, CaptureState, Owned, RawCapture, RawGraph};
 use crate::resource::{Buffer, Context, StreamCore};
 use crate::util::OnDrop;
 
@@ -48,7 +49,7 @@ use crate::util::OnDrop;
 #[must_use]
 pub struct Foreign {
     /// Has the label and the ranges.
-    op: Op,
+    pub(crate) op: Op,
     key: Option<u64>,
     keep: Vec<Box<dyn Send + Sync>>,
 }
@@ -242,6 +243,7 @@ impl Call {
         let launched = launch(raw);
         mem::forget(panicked);
         let value = launched.map_err(fail)?;
+        note_in_place(&recorder.stream, &self.op);
         let mut call = Some(self);
         let mut describe = |in_place| {
             call.take().map_or_else(Op::empty, |mut call| {
@@ -271,8 +273,14 @@ impl Call {
                 id: recorder.push(op)?,
             });
         }
-        let (graph, value) = capture_apart(&recorder.stream.context, recorder.is_in_body(), launch)
-            .cannot(action)?;
+        let context = &recorder.stream.context;
+        let (mut graph, value) =
+            capture_apart(context, recorder.is_in_body(), launch).cannot(action)?;
+        if let Some(graph) = &mut graph {
+            Pointees::if_collecting(|it| {
+                it.note_apart(context.raw(), graph.edit(), &self.op.to_string())
+            });
+        }
         self.work.graph = graph.map(Mutex::new);
         let id = recorder.push(self.into_op(value.clone()))?;
         Ok(ForeignOutput { value, id })
@@ -293,6 +301,18 @@ impl Call {
         }
         op.same(&previous).then_some((op, value))
     }
+}
+
+/// For a replay check, notes what the capture that this thread has open on `stream` has gained.
+pub(super) fn note_in_place(stream: &StreamCore, work: impl fmt::Display) {
+    Pointees::if_collecting(|pointees| {
+        let (raw, mut tail) = (stream.timeline.raw(), Vec::new());
+        let graph = raw.context.enter().and_then(|_entered| {
+            // SAFETY: the context is current, and a capture of ours stays on its thread.
+            Ok(unsafe { CaptureState::of(raw, &mut tail) }?.graph)
+        });
+        pointees.note_new(&raw.context, graph, work);
+    });
 }
 
 /// Captures `launch` into a graph of its own, or none if it records nothing.

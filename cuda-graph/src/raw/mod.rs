@@ -1,5 +1,6 @@
 //! One owner type for each driver handle. This is the only code that calls the driver.
 
+mod arguments;
 mod callback;
 mod capture;
 mod command;

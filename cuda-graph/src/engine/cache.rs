@@ -1,0 +1,338 @@
+//! The graph cache, and its choice between a launch, a capture and an eager run.
+
+use std::fmt;
+use std::hash::Hash;
+
+use super::capture::GraphMemoryShare;
+use super::step::Arena;
+use super::table::{History, Table};
+use super::{CacheOptions, CacheStats, Phase, Step, decision, refuse_capturing};
+use crate::error::Attempt;
+use crate::util::span;
+use crate::{Context, Enqueue, Error, ErrorKind, Event, Op, Result, StreamHandle};
+
+/// A step as the cache calls it.
+pub(super) type StepFn<'a, O> = dyn FnMut(&mut StreamHandle, &mut Step<'_>) -> Result<O> + 'a;
+
+/// Keeps a graph of a step for each key and batch bucket.
+///
+/// The first run of each is eager, the second is captured, and later ones launch that graph
+/// without calling the step. So the key `K` must tell apart whatever changes the step's ops: shapes,
+/// buffers and scalars. Values that change at each run belong in device memory: see
+/// [`PaddedInput`](super::PaddedInput). What the step returns, `O`, is kept with its graph.
+///
+/// ```
+/// use cuda_graph::engine::{CacheOptions, GraphCache, PaddedInput};
+/// use cuda_graph::{Context, Enqueue, Op};
+///
+/// let ctx = Context::new(0)?;
+/// let stream = ctx.stream()?;
+/// let mut cache = GraphCache::new(&ctx, CacheOptions::new().buckets([1, 2, 4]))?;
+/// let mut tokens = PaddedInput::new(&ctx, &ctx.buffer_zeroed::<i32>(4)?, 1, -1)?;
+///
+/// for first in 0..5 {
+///     tokens.write(&stream, &[first, 8, 9], cache.bucket(3))?;
+///     let output = cache.run(&stream, &"decode", 3, |q, step| {
+///         let output = step.scratch::<i32>(step.bucket())?;
+///         q.enqueue(Op::copy(&tokens.rows(step.bucket())?, &output))?;
+///         Ok(output)
+///     })?;
+///     assert_eq!(stream.read(output)?, [first, 8, 9, -1]);
+/// }
+/// assert_eq!((cache.stats().captures(), cache.stats().hits()), (1, 3));
+/// # Ok::<(), cuda_graph::Error>(())
+/// ```
+pub struct GraphCache<K, O = ()> {
+    pub(super) table: Table<K, O>,
+    pub(super) history: History<K>,
+    pub(super) arena: Arena,
+    pub(super) graph_memory: GraphMemoryShare,
+    pub(super) options: CacheOptions,
+    /// Only the counts of events are kept up to date.
+    pub(super) counts: CacheStats,
+    /// What the latest eager run returned, so that every run can return a reference.
+    eager_output: Option<O>,
+    /// The stream of the latest run.
+    stream: Option<StreamHandle>,
+    handover: Event,
+    pub(super) context: Context,
+}
+
+impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
+    /// An empty cache.
+    ///
+    /// # Errors
+    ///
+    /// The options leave no room for a graph.
+    pub fn new(context: &Context, options: CacheOptions) -> Result<Self> {
+        let make = || {
+            options.check()?;
+            Ok(Self {
+                table: Table::new(),
+                history: History::new(options.max_graphs),
+                arena: Arena::new(options.scratch_bytes),
+                graph_memory: GraphMemoryShare::new(context)?,
+                options,
+                counts: CacheStats::default(),
+                eager_output: None,
+                stream: None,
+                handover: context.event()?,
+                context: context.clone(),
+            })
+        };
+        make().cannot("make a graph cache")
+    }
+
+    /// The batch size that a step sees for `batch`, and so the number of rows to pad inputs to.
+    #[inline]
+    pub fn bucket(&self, batch: usize) -> usize {
+        self.options.bucket(batch)
+    }
+
+    /// Queues the work of `step` on `stream` exactly once, and gives the step's output. Work that
+    /// has no batches passes 1.
+    ///
+    /// On a hit this is one launch, which allocates nothing. Otherwise `step` is called with a
+    /// handle of `stream`, which is also the [current stream](crate::current_stream), and must send
+    /// all its work there. It is called again if its capture fails or outgrows the scratch arena;
+    /// what it had recorded is then thrown away.
+    ///
+    /// Runs of one cache never overlap: see [`Self::move_to`].
+    ///
+    /// # Errors
+    ///
+    /// The step fails eagerly, it cannot be captured and [fallback](CacheOptions::fallback) is off,
+    /// or the stream refuses the work. The next run tries again.
+    #[inline]
+    pub fn run(
+        &mut self,
+        stream: &StreamHandle,
+        key: &K,
+        batch: usize,
+        mut step: impl FnMut(&mut StreamHandle, &mut Step<'_>) -> Result<O>,
+    ) -> Result<&O> {
+        self.move_to(stream)?;
+        let bucket = self.bucket(batch);
+        let Some(slot) = self.table.find(key, bucket) else {
+            return self.miss(stream, key, bucket, &mut step);
+        };
+        let entry = self.table.touch(slot);
+        entry.exec.launch(stream)?;
+        self.counts.hits += 1;
+        Ok(&entry.output)
+    }
+
+    #[cold]
+    fn miss(
+        &mut self,
+        stream: &StreamHandle,
+        key: &K,
+        bucket: usize,
+        step: &mut StepFn<'_, O>,
+    ) -> Result<&O> {
+        span!("cache_miss", bucket);
+        refuse_capturing(stream).cannot("run a cached step")?;
+        self.eager_output = None;
+        if self.needs_warm_up(key, bucket) {
+            let output = self.warm_up(stream, key, bucket, step)?;
+            return Ok(self.eager_output.insert(output));
+        }
+        let reason = match self.capture_unless_failed(stream, key, bucket, step) {
+            Ok(slot) => {
+                let entry = self.table.touch(slot);
+                return entry.exec.launch(stream).map(|()| &entry.output);
+            }
+            Err(error) => self.accept_failure(error)?,
+        };
+        decision!(%reason, "falling back to eager");
+        // A step that also fails eagerly says nothing about its capture, so no reason is kept.
+        let (output, _) = self.call(stream, Phase::Fallback, bucket, step)?;
+        self.history.touch(key, bucket).failure = Some(reason);
+        self.counts.fallbacks += 1;
+        Ok(self.eager_output.insert(output))
+    }
+
+    /// Gets the graphs for `batches` ready, so that their first runs are hits.
+    ///
+    /// The warm-ups do run, so give the step inputs that do no harm. The graphs are not launched.
+    /// The largest bucket goes first, which sizes the scratch arena once.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::run`]. With fallback on, a failed capture only leaves its
+    /// [reason](Self::fallback_reason).
+    pub fn precapture(
+        &mut self,
+        stream: &StreamHandle,
+        key: &K,
+        batches: impl IntoIterator<Item = usize>,
+        mut step: impl FnMut(&mut StreamHandle, &mut Step<'_>) -> Result<O>,
+    ) -> Result<()> {
+        span!("precapture");
+        refuse_capturing(stream).cannot("precapture")?;
+        self.move_to(stream)?;
+        let mut buckets: Vec<_> = batches.into_iter().map(|it| self.bucket(it)).collect();
+        buckets.sort_unstable_by(|a, b| b.cmp(a));
+        buckets.dedup();
+        for &bucket in &buckets {
+            while !self.contains(key, bucket) && self.needs_warm_up(key, bucket) {
+                self.warm_up(stream, key, bucket, &mut step)?;
+            }
+        }
+        for bucket in buckets {
+            if !self.contains(key, bucket)
+                && let Err(error) = self.capture_unless_failed(stream, key, bucket, &mut step)
+            {
+                self.history.touch(key, bucket).failure = Some(self.accept_failure(error)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes later work on `stream` wait for the cache's runs so far, which share its scratch.
+    ///
+    /// A run does this by itself. Call it first if you write inputs on a new stream while the last
+    /// run may still be reading them. The cache keeps a handle of its latest stream.
+    ///
+    /// # Errors
+    ///
+    /// `stream` is of another context, or one of the two streams is capturing or belongs to another
+    /// thread. After [`Self::clear`], the earlier stream no longer matters.
+    #[inline]
+    pub fn move_to(&mut self, stream: &StreamHandle) -> Result<()> {
+        if self.stream.as_ref() == Some(stream) {
+            return Ok(());
+        }
+        self.hand_over(stream)
+            .cannot("move the cache to this stream")
+    }
+
+    #[cold]
+    fn hand_over(&mut self, mut stream: &StreamHandle) -> Result<()> {
+        if *stream.context() != self.context {
+            return Err(Error::invalid("it belongs to another context"));
+        }
+        refuse_capturing(stream)?;
+        if let Some(earlier) = &mut self.stream {
+            refuse_capturing(earlier)
+                .and_then(|()| earlier.enqueue(Op::record(&self.handover)))
+                .cannot("follow the stream of its last run")?;
+        }
+        stream.enqueue(Op::wait(&self.handover))?;
+        self.stream = Some(stream.clone());
+        Ok(())
+    }
+
+    /// Whether a run of `key` and `batch` would be a hit.
+    pub fn contains(&self, key: &K, batch: usize) -> bool {
+        self.table.find(key, self.bucket(batch)).is_some()
+    }
+
+    /// Why `key` and `batch` run eagerly. The capture is not tried again until the key is
+    /// [invalidated](Self::invalidate), or has gone unused for thousands of misses.
+    pub fn fallback_reason(&self, key: &K, batch: usize) -> Option<&Error> {
+        self.history.get(key, self.bucket(batch))?.failure.as_ref()
+    }
+
+    /// Forgets `key` in every bucket, as is needed when its step comes to use other buffers, and
+    /// counts the graphs dropped. Queued launches still complete.
+    pub fn invalidate(&mut self, key: &K) -> usize {
+        self.history.forget_where(|known| known == key);
+        self.table.remove_where(|entry| entry.key == *key)
+    }
+
+    /// Forgets every key, and lets go of the scratch arena and the stream. Queued launches still
+    /// complete, and the counts go on.
+    pub fn clear(&mut self) {
+        self.history.forget_where(|_| true);
+        self.table = Table::new();
+        self.arena = Arena::new(self.options.scratch_bytes);
+        (self.eager_output, self.stream) = (None, None);
+    }
+
+    /// The counts so far, and what the cache holds.
+    pub fn stats(&self) -> CacheStats {
+        CacheStats {
+            graphs: self.table.entries().count(),
+            bytes: self.bytes_with(None),
+            scratch_bytes: self.arena.bytes,
+            ..self.counts
+        }
+    }
+
+    fn needs_warm_up(&mut self, key: &K, bucket: usize) -> bool {
+        self.options.check_bucket(bucket).is_ok()
+            && self.history.touch(key, bucket).warm_ups < self.options.warm_ups
+    }
+
+    fn warm_up(
+        &mut self,
+        stream: &StreamHandle,
+        key: &K,
+        bucket: usize,
+        step: &mut StepFn<'_, O>,
+    ) -> Result<O> {
+        decision!(bucket, "warming up");
+        let (output, scratch) = self.call(stream, Phase::WarmUp, bucket, step)?;
+        self.history.touch(key, bucket).warm_ups += 1;
+        self.counts.warm_ups += 1;
+        // Scratch above the cap is for the capture to report.
+        if scratch > self.arena.bytes && scratch <= self.options.max_bytes {
+            self.grow_arena(scratch);
+        }
+        Ok(output)
+    }
+
+    fn capture_unless_failed(
+        &mut self,
+        stream: &StreamHandle,
+        key: &K,
+        bucket: usize,
+        step: &mut StepFn<'_, O>,
+    ) -> Result<usize> {
+        match self.fallback_reason(key, bucket) {
+            Some(reason) => Err(reason.clone()),
+            None => self
+                .capture(stream, key, bucket, step)
+                .cannot("capture the step"),
+        }
+    }
+
+    /// Gives back the error of a capture as the reason for a fallback, if there can be one.
+    fn accept_failure(&self, error: Error) -> Result<Error> {
+        use ErrorKind::{CallbackPanicked, ContextLost};
+        // These two are about earlier work, and the caller must hear of them.
+        match self.options.fallback && !matches!(error.kind(), ContextLost | CallbackPanicked) {
+            true => Ok(error),
+            false => Err(error),
+        }
+    }
+
+    /// Calls the step, and gives its output and the bytes of scratch that it took.
+    pub(super) fn call(
+        &mut self,
+        stream: &StreamHandle,
+        phase: Phase,
+        bucket: usize,
+        step: &mut StepFn<'_, O>,
+    ) -> Result<(O, usize)> {
+        let mut call = Step {
+            context: &self.context,
+            arena: &mut self.arena,
+            phase,
+            bucket,
+            needed: 0,
+        };
+        let output = crate::with_current_stream(stream, || step(&mut stream.clone(), &mut call))?;
+        Ok((output, call.needed))
+    }
+}
+
+impl<K: Clone + Eq + Hash, O> fmt::Debug for GraphCache<K, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphCache")
+            .field("options", &self.options)
+            .field("stats", &self.stats())
+            .finish_non_exhaustive()
+    }
+}

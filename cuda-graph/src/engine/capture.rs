@@ -1,0 +1,173 @@
+//! How a cache captures a step, and makes room for its graph.
+
+use std::hash::Hash;
+
+use super::cache::StepFn;
+use super::step::Arena;
+use super::table::Entry;
+use super::{GraphCache, Phase, decision};
+use crate::{Context, Error, ErrorKind, FindingKind, Graph, Result, StreamHandle};
+
+/// About what the driver takes of device memory for each node of an exec.
+const NODE_BYTES: usize = 2 << 10;
+
+/// How much the device's graph memory has grown in the life of a cache.
+///
+/// Graphs share that memory, so no part of it can be put down to one of them.
+pub(super) struct GraphMemoryShare {
+    floor: usize,
+    bytes: usize,
+}
+
+impl GraphMemoryShare {
+    pub(super) fn new(context: &Context) -> Result<Self> {
+        let floor = context.graph_memory()?.reserved();
+        Ok(Self { floor, bytes: 0 })
+    }
+
+    fn measure(&mut self, context: &Context) -> Result<()> {
+        let reserved = context.graph_memory()?.reserved();
+        self.floor = self.floor.min(reserved);
+        self.bytes = reserved - self.floor;
+        Ok(())
+    }
+}
+
+impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
+    /// Captures the step, runs none of its work, and gives the slot of its entry.
+    pub(super) fn capture(
+        &mut self,
+        stream: &StreamHandle,
+        key: &K,
+        bucket: usize,
+        step: &mut StepFn<'_, O>,
+    ) -> Result<usize> {
+        self.options.check_bucket(bucket)?;
+        let (graph, output, scratch) = self.record(stream, bucket, step)?;
+        let validation = graph.validate_with(self.options.instantiate);
+        // A race is the step's own affair, and running it eagerly would not mend it.
+        let mut errors = validation.errors().iter();
+        if let Some(finding) = errors.find(|it| it.kind() != FindingKind::Race) {
+            return Err(Error::new(ErrorKind::InvalidGraph, finding));
+        }
+        let node_bytes = validation.op_count() * NODE_BYTES;
+        self.check_fits(self.arena.bytes.saturating_add(node_bytes))?;
+        let graph = match self.options.optimize {
+            None => graph,
+            Some(options) => match graph.optimize_with(options) {
+                Err(plain) if plain.error().kind() == ErrorKind::Unsupported => plain.into_inner(),
+                optimized => optimized?,
+            },
+        };
+        let mut warnings = validation.warnings().iter();
+        let entry = Entry {
+            exec: graph.instantiate_with(self.options.instantiate)?,
+            output,
+            key: key.clone(),
+            bucket,
+            node_bytes,
+            uses_scratch: scratch > 0,
+            may_allocate: warnings.any(|it| it.kind() == FindingKind::UncheckedForeignWork),
+            last_used: 0,
+        };
+        self.make_room(stream, &entry)?;
+        decision!(bucket, graph = %entry.exec.id(), ops = validation.op_count(), "captured");
+        self.counts.captures += 1;
+        Ok(self.table.insert(entry))
+    }
+
+    /// A graph whose scratch is all in the arena, the step's output, and the bytes of that scratch.
+    fn record(
+        &mut self,
+        stream: &StreamHandle,
+        bucket: usize,
+        step: &mut StepFn<'_, O>,
+    ) -> Result<(Graph, O, usize)> {
+        for _ in 0..2 {
+            let capture = stream.begin_capture(self.options.capture_mode)?;
+            let (output, scratch) = self.call(stream, Phase::Capture, bucket, step)?;
+            let graph = capture.end()?;
+            if scratch <= self.arena.bytes {
+                return Ok((graph, output, scratch));
+            }
+            self.check_fits(scratch)?;
+            self.grow_arena(scratch);
+        }
+        Err(Error::invalid(
+            "it takes more scratch each time that it is called",
+        ))
+    }
+
+    /// Replaces the arena. Graphs hold the old one's addresses, so they go too, but stay warm.
+    pub(super) fn grow_arena(&mut self, bytes: usize) {
+        let dropped = self.table.remove_where(|entry| entry.uses_scratch);
+        decision!(bytes, dropped, "growing the scratch arena");
+        self.counts.evictions += dropped as u64;
+        self.arena = Arena::new(bytes);
+        while self.bytes_with(None) > self.options.max_bytes && self.evict() {}
+    }
+
+    fn make_room(&mut self, stream: &StreamHandle, new: &Entry<K, O>) -> Result<()> {
+        // The driver maps a graph's memory at its upload, and only then does it show.
+        new.exec.upload(stream)?;
+        if self.table.entries().count() >= self.options.max_graphs {
+            self.evict();
+        }
+        self.graph_memory.measure(&self.context)?;
+        while self.bytes_with(Some(new)) > self.options.max_bytes {
+            let evicted = self.evict();
+            if self.graph_memory.bytes > 0 {
+                self.trim_graph_memory(stream, new)?;
+            }
+            if !evicted {
+                break;
+            }
+        }
+        self.check_fits(self.bytes_with(Some(new)))
+    }
+
+    /// Brings the driver's graph memory down to what the remaining graphs need.
+    fn trim_graph_memory(&mut self, stream: &StreamHandle, new: &Entry<K, O>) -> Result<()> {
+        stream.synchronize()?;
+        self.context.trim_memory()?;
+        // Trimming also takes what idle graphs will map again at their next launch.
+        for entry in self.table.entries().chain([new]) {
+            if entry.may_allocate {
+                entry.exec.upload(stream)?;
+            }
+        }
+        self.graph_memory.measure(&self.context)
+    }
+
+    /// Drops the least recently used graph, if there is one. Its step will warm up again, so that
+    /// a cycle of more shapes than fit does not capture at every run.
+    fn evict(&mut self) -> bool {
+        let Some(entry) = self.table.remove_least_recent() else {
+            return false;
+        };
+        decision!(bucket = entry.bucket, graph = %entry.exec.id(), "evicted");
+        self.history.forget(entry.key, entry.bucket);
+        self.counts.evictions += 1;
+        true
+    }
+
+    /// The bytes that the cache answers for, if it also held `new`.
+    pub(super) fn bytes_with(&self, new: Option<&Entry<K, O>>) -> usize {
+        let entries = || self.table.entries().chain(new);
+        let nodes: usize = entries().map(|entry| entry.node_bytes).sum();
+        let graph_memory = match entries().any(|entry| entry.may_allocate) {
+            true => self.graph_memory.bytes,
+            false => 0,
+        };
+        self.arena.bytes.saturating_add(nodes + graph_memory)
+    }
+
+    fn check_fits(&self, bytes: usize) -> Result<()> {
+        let cap = self.options.max_bytes;
+        if bytes > cap {
+            let message = format_args!("it needs {bytes} bytes, but `max_bytes` is {cap}");
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        Ok(())
+    }
+}

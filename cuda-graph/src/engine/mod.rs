@@ -1,0 +1,47 @@
+//! What an inference engine needs around its graphs.
+//!
+//! | To | See |
+//! |---|---|
+//! | keep a graph for each shape, with one scratch arena for all | [`GraphCache`], [`CacheOptions`], [`Step`] |
+//! | run a small batch in the graph of a larger one | [`PaddedInput`] |
+//! | prepare the next input while this step runs | [`InputRing`] |
+//! | wait in async code | [`Completion`] |
+
+// Apart from making errors and tracing, this layer uses only what the crate exports.
+
+mod cache;
+mod capture;
+mod completion;
+mod input;
+mod options;
+mod ring;
+mod stats;
+mod step;
+mod table;
+
+pub use cache::GraphCache;
+pub use completion::Completion;
+pub use input::PaddedInput;
+pub use options::CacheOptions;
+pub use ring::InputRing;
+pub use stats::CacheStats;
+pub use step::{Phase, Step};
+
+use crate::{Error, ErrorKind, Result, StreamHandle};
+
+/// A handle records while its thread is capturing, but this layer's own work must run now.
+fn refuse_capturing(stream: &StreamHandle) -> Result<()> {
+    match stream.is_capturing() {
+        true => Err(Error::new(ErrorKind::Capturing, "the stream is capturing")),
+        false => Ok(()),
+    }
+}
+
+/// Logs a decision, if the `tracing` feature is on.
+macro_rules! decision {
+    ($($event:tt)*) => {
+        #[cfg(feature = "tracing")]
+        tracing::debug!($($event)*);
+    };
+}
+use decision;

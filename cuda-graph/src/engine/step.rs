@@ -1,0 +1,100 @@
+//! What a step is told, and the scratch arena that it draws on.
+
+use crate::error::Attempt;
+use crate::{Buffer, Context, Error, Pod, Result};
+
+/// Scratch is aligned as the driver's own allocations are.
+const ALIGNMENT: usize = 256;
+
+/// Why the cache is calling a step. On a hit it is not called at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Its work runs now, and a later call will capture it.
+    WarmUp,
+    /// Its work is recorded. Every value that it passes to a kernel is fixed from here on.
+    Capture,
+    /// Its work runs now, because it could not be captured.
+    Fallback,
+}
+
+/// The scratch memory of all graphs of a cache.
+#[derive(Debug)]
+pub(super) struct Arena {
+    pub(super) bytes: usize,
+    /// Allocated on first use, by when the one that it replaces has most likely been freed.
+    memory: Option<Buffer<u8>>,
+}
+
+impl Arena {
+    pub(super) fn new(bytes: usize) -> Self {
+        Self {
+            bytes,
+            memory: None,
+        }
+    }
+
+    fn memory(&mut self, context: &Context) -> Result<&Buffer<u8>> {
+        match &mut self.memory {
+            Some(memory) => Ok(memory),
+            none => Ok(none.insert(context.buffer_zeroed(self.bytes)?.label("scratch arena"))),
+        }
+    }
+}
+
+/// One call of a step by a [`GraphCache`](super::GraphCache).
+#[derive(Debug)]
+pub struct Step<'a> {
+    pub(super) context: &'a Context,
+    pub(super) arena: &'a mut Arena,
+    pub(super) phase: Phase,
+    pub(super) bucket: usize,
+    /// How large an arena the calls of `scratch` so far need.
+    pub(super) needed: usize,
+}
+
+impl Step<'_> {
+    /// Why the step is being called.
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// The batch size to work on. The real batch may be smaller, and differs between launches.
+    pub fn bucket(&self) -> usize {
+        self.bucket
+    }
+
+    /// `len` elements of the arena that all the cache's graphs share, apart from those that this
+    /// step has already taken.
+    ///
+    /// They hold whatever the last step left there, and keep what this one writes until the cache
+    /// next runs. If a step needs more than the arena has, a larger one replaces it, and the graphs
+    /// that used the old one are captured again when next run.
+    ///
+    /// # Errors
+    ///
+    /// The size overflows, or there is no memory for it.
+    pub fn scratch<T: Pod>(&mut self, len: usize) -> Result<Buffer<T>> {
+        self.take(len)
+            .cannot(format_args!("take {len} elements of scratch"))
+    }
+
+    fn take<T: Pod>(&mut self, len: usize) -> Result<Buffer<T>> {
+        if len == 0 || size_of::<T>() == 0 {
+            return self.context.buffer_zeroed(len);
+        }
+        let start = self.needed.next_multiple_of(ALIGNMENT.max(align_of::<T>()));
+        let end = len
+            .checked_mul(size_of::<T>())
+            .and_then(|bytes| bytes.checked_add(start))
+            .ok_or_else(|| Error::invalid("the size overflows"))?;
+        let buffer = if end <= self.arena.bytes {
+            self.arena.memory(self.context)?.slice(start..end)?.cast()?
+        } else {
+            // The arena cannot move under the slices already given out, so it grows after the step.
+            self.context.buffer_zeroed(len)?
+        };
+        self.needed = end;
+        Ok(buffer)
+    }
+}
