@@ -1,0 +1,357 @@
+//! Updates of one node: `set` and `set_enabled`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use cuda_graph::{
+    Context, Enqueue, EnqueueExt, ErrorKind, Graph, GraphExec, Launch, Op, OpId, Result, Rows,
+    Update,
+};
+use cuda_graph_tests::cases;
+use cuda_graph_tests::fixture::{Gate, assert_refused, capture, setup};
+
+use crate::rig::{Trace, add_with, assert_rebuilt, assert_updated, launched, put, words};
+
+fn exec_of(ctx: &Context, op: Op) -> Result<(GraphExec, OpId)> {
+    let mut graph = Graph::new(ctx);
+    let id = graph.add(op, &[])?;
+    Ok((graph.instantiate()?, id))
+}
+
+fn a_kernel_takes_other_values_buffers_grids_and_functions() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let (small, large) = (ctx.buffer_zeroed(1)?, ctx.buffer_zeroed(1000)?);
+    let (mut exec, id) = exec_of(&ctx, k.add(&small, 1))?;
+    assert_updated(exec.set(id, k.add(&small, 2))?, 1);
+    assert_eq!(launched(&exec, &stream, &small)?, [2]);
+    assert_updated(exec.set(id, k.add(&large, 3))?, 1);
+    assert_eq!(launched(&exec, &stream, &large)?, [3; 1000]);
+    assert_updated(exec.set(id, k.mul(&large, 5))?, 1);
+    assert_eq!(launched(&exec, &stream, &large)?, [15; 1000]);
+    assert_updated(exec.set(id, k.sum(&small, &large, &large))?, 1);
+    assert_eq!(launched(&exec, &stream, &small)?, [30]);
+    Ok(())
+}
+
+fn a_copy_takes_other_buffers_and_lengths() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let (from, to) = (ctx.buffer_from(&[1u32, 2, 3])?, ctx.buffer_zeroed(3)?);
+    let (mut exec, id) = exec_of(&ctx, Op::copy(&from.slice(2..)?, &to.slice(..1)?))?;
+    assert_eq!(launched(&exec, &stream, &to)?, [3, 0, 0]);
+    assert_updated(
+        exec.set(id, Op::copy(&from.slice(..2)?, &to.slice(1..)?))?,
+        1,
+    );
+    assert_eq!(launched(&exec, &stream, &to)?, [3, 1, 2]);
+    assert_rebuilt(
+        exec.set(id, Op::copy(&from.slice(..0)?, &to.slice(..0)?))?,
+        "empty",
+    );
+    assert_eq!(launched(&exec, &stream, &to)?, [3, 1, 2]);
+    assert_rebuilt(exec.set(id, Op::copy(&from, &to))?, "empty");
+    assert_eq!(launched(&exec, &stream, &to)?, [1, 2, 3]);
+    Ok(())
+}
+
+fn copies_and_fills_move_between_pooled_unpooled_and_pinned_memory() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let (pooled, unpooled) = (ctx.buffer_from(&[1u32])?, ctx.buffer_unpooled(1)?);
+    let (pinned, [out]) = (ctx.pinned_from(&[3u32])?, words(&ctx));
+    put(&stream, &unpooled, 2)?;
+    let (mut exec, id) = exec_of(&ctx, Op::copy(&pooled, &out))?;
+    // Whether the driver takes another kind of device memory in place is its own affair.
+    exec.set(id, Op::copy(&unpooled, &out))?;
+    assert_eq!(launched(&exec, &stream, &out)?, [2]);
+    assert_rebuilt(
+        exec.set(id, Op::copy(&pinned, &out))?,
+        "another type of node",
+    );
+    assert_eq!(launched(&exec, &stream, &out)?, [3]);
+    assert_rebuilt(
+        exec.set(id, Op::copy(&unpooled, &pinned))?,
+        "another type of node",
+    );
+    exec.launch(&stream)?;
+    assert_eq!(*pinned.lock()?, [2]);
+
+    exec.set(id, Op::copy(&pooled, &unpooled))?;
+    let _no_longer_used = pinned.lock()?;
+    assert_eq!(launched(&exec, &stream, &unpooled)?, [1]);
+
+    let (mut exec, id) = exec_of(&ctx, Op::fill(&pooled, 4))?;
+    exec.set(id, Op::fill(&unpooled, 5))?;
+    assert_eq!(launched(&exec, &stream, &unpooled)?, [5]);
+    assert_eq!(stream.read(&pooled)?, [1]);
+    Ok(())
+}
+
+fn pinned_memory_that_is_set_in_is_guarded() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let (old, new, [out]) = (
+        ctx.pinned_from(&[1u32])?,
+        ctx.pinned_from(&[2u32])?,
+        words(&ctx),
+    );
+    let (mut exec, id) = exec_of(&ctx, Op::copy(&old, &out))?;
+    assert_updated(exec.set(id, Op::copy(&new, &out))?, 1);
+    let guard = new.lock()?;
+    assert_refused(exec.launch(&stream), ErrorKind::Busy, &["PinnedGuard"]);
+    drop(guard);
+    assert_eq!(launched(&exec, &stream, &out)?, [2]);
+    Ok(())
+}
+
+fn a_2d_copy_is_set_by_a_rebuild() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let (from, to) = (ctx.buffer_from(&[1u32, 2, 3, 4])?, ctx.buffer_zeroed(2)?);
+    let column = Rows::new(2, 1).pitches(2, 1);
+    let (mut exec, id) = exec_of(&ctx, Op::copy_2d(&from, &to, column))?;
+    assert_eq!(launched(&exec, &stream, &to)?, [1, 3]);
+    assert_rebuilt(
+        exec.set(id, Op::copy_2d(&from.slice(1..)?, &to, column))?,
+        "2-D",
+    );
+    assert_eq!(launched(&exec, &stream, &to)?, [2, 4]);
+    Ok(())
+}
+
+fn a_fill_takes_other_values_lengths_and_element_sizes() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let data = ctx.buffer_zeroed::<u32>(4)?;
+    let (mut exec, id) = exec_of(&ctx, Op::fill(&data.slice(..2)?, 0x0102))?;
+    assert_updated(exec.set(id, Op::fill(&data.slice(2..)?, 0x0304))?, 1);
+    assert_eq!(launched(&exec, &stream, &data)?, [0, 0, 0x0304, 0x0304]);
+    exec.set(id, Op::fill(&data, 5))?;
+    assert_eq!(launched(&exec, &stream, &data)?, [5; 4]);
+    exec.set(id, Op::fill(&data.cast::<u8>()?, 1))?;
+    assert_eq!(launched(&exec, &stream, &data)?, [0x0101_0101; 4]);
+    exec.set(id, Op::fill(&data.cast::<[u32; 2]>()?, [6, 7]))?;
+    assert_eq!(launched(&exec, &stream, &data)?, [6, 7, 6, 7]);
+    Ok(())
+}
+
+fn queued_launches_keep_the_old_upload_and_the_old_buffer() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let (old, new, [value, total]) = (
+        ctx.buffer_from(&[100u32])?,
+        ctx.buffer_from(&[2000u32])?,
+        words(&ctx),
+    );
+    let mut graph = Graph::new(&ctx);
+    let upload = graph.add(Op::upload(&[1], &value), &[])?;
+    let first = graph.add(k.sum(&total, &total, &value), &[upload])?;
+    let second = graph.add(k.sum(&total, &total, &old), &[first])?;
+    let mut exec = graph.instantiate()?;
+    let [late] = words(&ctx);
+    (&stream).enqueue(k.slow_add(&late, 1, 20_000))?;
+    exec.launch(&stream)?;
+    assert_updated(exec.set(upload, Op::upload(&[20], &value))?, 1);
+    assert_updated(exec.set(second, k.sum(&total, &total, &new))?, 1);
+    drop(old);
+    let _in_its_place = ctx.buffer_from(&[7u32])?;
+    assert_eq!(launched(&exec, &stream, &total)?, [2121]);
+    Ok(())
+}
+
+fn a_host_callback_is_replaced_and_the_queued_one_still_runs() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let total = Arc::new(AtomicU32::new(0));
+    let adding = |by| {
+        let total = Arc::clone(&total);
+        Op::host(move || _ = total.fetch_add(by, Ordering::SeqCst))
+    };
+    let (mut exec, id) = exec_of(&ctx, adding(1))?;
+    exec.launch(&stream)?;
+    assert_updated(exec.set(id, adding(10))?, 1);
+    exec.launch(&stream)?;
+    stream.synchronize()?;
+    assert_eq!(total.load(Ordering::SeqCst), 11);
+    Ok(())
+}
+
+fn a_record_takes_another_event() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let (old, new) = (ctx.event()?, ctx.event()?);
+    let (mut exec, id) = exec_of(&ctx, Op::record(&old))?;
+    assert_updated(exec.set(id, Op::record(&new))?, 1);
+    exec.launch(&stream)?;
+    stream.synchronize()?;
+    let gate = Gate::shut(&stream)?;
+    exec.launch(&stream)?;
+    assert_eq!((old.is_complete()?, new.is_complete()?), (true, false));
+    drop(gate);
+    new.synchronize()
+}
+
+fn a_wait_takes_another_event() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let (mut producer, old, new, [x, out]) =
+        (ctx.stream()?, ctx.event()?, ctx.event()?, words(&ctx));
+    let mut graph = Graph::new(&ctx);
+    let wait = graph.add(Op::wait(&old), &[])?;
+    graph.add(Op::copy(&x, &out), &[wait])?;
+    let mut exec = graph.instantiate()?;
+    assert_updated(exec.set(wait, Op::wait(&new))?, 1);
+    producer.enqueue(k.slow_add(&x, 7, 20_000))?;
+    producer.enqueue(Op::record(&new))?;
+    assert_eq!(launched(&exec, &stream, &out)?, [7]);
+    Ok(())
+}
+
+fn a_child_is_replaced_in_place_or_by_a_rebuild() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let trace = Trace::new(&ctx, &k)?;
+    let mut child = |digits: &[u32]| {
+        let graph = capture(&mut stream, |q| {
+            digits
+                .iter()
+                .try_for_each(|&digit| q.enqueue(trace.push(digit)).map(drop))
+        });
+        graph.map(|graph| Op::child(&graph))
+    };
+    let (first, alike, longer) = (child(&[1, 2])?, child(&[1, 3])?, child(&[4, 5, 6])?);
+    let (mut exec, id) = exec_of(&ctx, first)?;
+    assert_updated(exec.set(id, alike)?, 1);
+    assert_eq!(trace.of(&exec, &stream)?, 13);
+    assert_rebuilt(exec.set(id, longer)?, "2 ops became 3");
+    assert_eq!(trace.of(&exec, &stream)?, 456);
+    Ok(())
+}
+
+fn ops_inside_a_body_are_set_and_disabled() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let (trace, flag, limit) = (
+        Trace::new(&ctx, &k)?,
+        ctx.buffer_from(&[1u32])?,
+        ctx.loop_limit(2)?,
+    );
+    let ([x, copied], mut ids) = (words(&ctx), Vec::new());
+    let graph = capture(&mut stream, |q| {
+        q.while_loop(&flag, &limit, |q| {
+            ids.push(q.enqueue(trace.push(1))?);
+            q.if_then(&flag, |q| {
+                ids.extend([
+                    q.enqueue(trace.push(2))?,
+                    q.enqueue(Op::fill(&x, 1))?,
+                    q.enqueue(Op::copy(&flag, &copied))?,
+                ]);
+                Ok(())
+            })
+        })
+    })?;
+    let mut exec = graph.instantiate()?;
+    for (&id, op) in ids.iter().zip([
+        trace.push(3),
+        trace.push(4),
+        Op::fill(&x, 8),
+        Op::copy(&x, &copied),
+    ]) {
+        assert_updated(exec.set(id, op)?, 1);
+    }
+    assert_eq!(
+        (trace.of(&exec, &stream)?, stream.read(&copied)?[0]),
+        (3434, 8)
+    );
+    assert_updated(exec.set_enabled(ids[1], false)?, 1);
+    assert_eq!(trace.of(&exec, &stream)?, 33);
+    assert_updated(exec.set_enabled(ids[1], true)?, 1);
+    assert_eq!(trace.of(&exec, &stream)?, 3434);
+    Ok(())
+}
+
+fn disabled_ops_do_nothing_until_they_are_enabled() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let (seven, [x]) = (ctx.buffer_from(&[7u32])?, words(&ctx));
+    for op in [
+        k.add(&x, 7),
+        Op::copy(&seven, &x),
+        Op::fill(&x, 7),
+        Op::upload(&[7], &x),
+    ] {
+        let kind = op.kind();
+        let (mut exec, id) = exec_of(&ctx, op)?;
+        put(&stream, &x, 0)?;
+        assert_eq!(exec.set_enabled(id, true)?, Update::Unchanged);
+        assert_updated(exec.set_enabled(id, false)?, 1);
+        assert_eq!(launched(&exec, &stream, &x)?, [0], "{kind}");
+        assert_updated(exec.set_enabled(id, true)?, 1);
+        assert_eq!(launched(&exec, &stream, &x)?, [7], "{kind}");
+    }
+    Ok(())
+}
+
+fn an_op_stays_disabled_through_a_set_a_rebuild_and_a_clone() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let [x] = words(&ctx);
+    let mut graph = Graph::new(&ctx);
+    let slow = graph.add(k.slow_add(&x, 1, 2000), &[])?;
+    let middle = graph.add(k.add(&x, 100), &[slow])?;
+    let last = graph.add(k.mul(&x, 2), &[middle])?;
+    let mut exec = graph.instantiate()?;
+    exec.set_enabled(middle, false)?;
+    exec.set(middle, k.add(&x, 1000))?;
+    assert_eq!(launched(&exec, &stream, &x)?, [2]);
+    let urgent = Launch::linear(1).priority(*ctx.priorities()?.start());
+    assert_rebuilt(
+        exec.set(last, add_with(&k, urgent, &x, 10)?)?,
+        "launch attribute",
+    );
+    assert_eq!(launched(&exec, &stream, &x)?, [13]);
+    let mut clone = exec.try_clone()?;
+    assert_eq!(launched(&clone, &stream, &x)?, [24]);
+    clone.set_enabled(middle, true)?;
+    assert_eq!(launched(&clone, &stream, &x)?, [1035]);
+    assert_eq!(launched(&exec, &stream, &x)?, [1046]);
+    Ok(())
+}
+
+fn a_refused_change_leaves_the_exec_as_it_was() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let [x] = words(&ctx);
+    let (_, stranger) = exec_of(&ctx, k.add(&x, 100))?;
+    let eager = (&stream).enqueue(Op::empty())?;
+    let mut graph = Graph::new(&ctx);
+    let add = graph.add(k.add(&x, 1).label("count"), &[])?;
+    let empty = graph.add(Op::empty().label("meet"), &[add])?;
+    let mut exec = graph.instantiate()?;
+    let (invalid, refused) = (ErrorKind::InvalidInput, ErrorKind::UpdateRefused);
+    for id in [stranger, eager] {
+        assert_refused(exec.set(id, k.add(&x, 100)), invalid, &["not of this exec"]);
+        assert_refused(exec.set_enabled(id, false), invalid, &["not of this exec"]);
+    }
+    assert_refused(
+        exec.set(add, Op::fill(&x, 9)),
+        refused,
+        &["count", "kernel", "fill"],
+    );
+    assert_refused(
+        exec.set(add, add_with(&k, Launch::new(1, 2048), &x, 9)?),
+        invalid,
+        &["2048"],
+    );
+    assert_refused(
+        exec.set_enabled(empty, false),
+        refused,
+        &["meet", "only kernels"],
+    );
+    assert_eq!(launched(&exec, &stream, &x)?, [1]);
+    Ok(())
+}
+
+cases![
+    a_kernel_takes_other_values_buffers_grids_and_functions,
+    a_copy_takes_other_buffers_and_lengths,
+    copies_and_fills_move_between_pooled_unpooled_and_pinned_memory,
+    pinned_memory_that_is_set_in_is_guarded,
+    a_2d_copy_is_set_by_a_rebuild,
+    a_fill_takes_other_values_lengths_and_element_sizes,
+    queued_launches_keep_the_old_upload_and_the_old_buffer,
+    a_host_callback_is_replaced_and_the_queued_one_still_runs,
+    a_record_takes_another_event: NotUnderSanitizer,
+    a_wait_takes_another_event,
+    a_child_is_replaced_in_place_or_by_a_rebuild,
+    ops_inside_a_body_are_set_and_disabled,
+    disabled_ops_do_nothing_until_they_are_enabled,
+    an_op_stays_disabled_through_a_set_a_rebuild_and_a_clone,
+    a_refused_change_leaves_the_exec_as_it_was,
+];
