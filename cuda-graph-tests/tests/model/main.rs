@@ -1,1 +1,21 @@
-fn main() {}
+//! Random programs, run through the crate and through a plain Rust model, which must agree.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `CUDA_GRAPH_PROGRAMS` | How many programs each test runs. |
+//! | `CUDA_GRAPH_SEED` | The first program's seed. Later ones count up from it. |
+
+mod device;
+mod generate;
+mod lifecycle;
+mod model;
+mod ordering;
+mod runner;
+mod step;
+mod updates;
+mod vary;
+mod world;
+
+fn main() -> std::process::ExitCode {
+    cuda_graph_tests::run([lifecycle::cases(), ordering::cases()])
+}

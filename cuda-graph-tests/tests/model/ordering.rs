@@ -1,0 +1,112 @@
+//! Programs over overlapping slices give the model's bits, however they are run.
+
+use cuda_graph::{Enqueue, Op, Result, Stream};
+use cuda_graph_tests::{cases, fixture, host_driver};
+
+use crate::device::{Device, Kernels};
+use crate::generate::{Focus, Generator};
+use crate::model::Model;
+use crate::runner::{Log, run_programs, time_limit};
+use crate::step::Step;
+use crate::vary::Change;
+
+fn eager_captured_optimized_and_refreshed_runs_agree() -> Result<()> {
+    let expected = [
+        "programmatic edges",
+        "parallel lanes",
+        "refreshed in place",
+        "rebuilt",
+    ];
+    run_programs(program, &expected)
+}
+
+fn program(kernels: &Kernels, seed: u64, log: &Log) -> Result<()> {
+    let mut random = Generator::new(seed, Focus::Races);
+    let (mut device, mut start) = (Device::new(kernels)?, Model::default());
+    for _ in 0..random.rng.usize(1..=3) {
+        // The longest takes several blocks.
+        let len = random.pick(&[8, 40, 40, 100, 700]);
+        let words = random.words(len);
+        let buffer = kernels.ctx.buffer_from(&words)?;
+        device.buffers.push((start.allocate(words, false), buffer));
+    }
+    let held = device.held();
+    let mut steps = random.program(&held, 20);
+    let mut trial = Trial {
+        device: &device,
+        start,
+        stream: kernels.ctx.stream()?,
+        seed,
+    };
+
+    log.note(format!("eagerly, over {held:?}"), &steps);
+    trial.check(&steps.clone(), 1, |stream| {
+        device.enqueue(stream, &mut steps)
+    })?;
+
+    log.note("captured", &[]);
+    let graph = fixture::capture(&mut trial.stream, |q| device.enqueue(q, &mut steps))?;
+    let copy = graph.try_clone()?;
+    let plain = graph.instantiate()?;
+    trial.check(&steps, 1, |stream| plain.launch(stream))?;
+
+    let options = random.optimize_options();
+    log.note(format!("optimized with {options:?}"), &[]);
+    let graph = copy.optimize_with(options)?;
+    let report = graph.report().expect("an optimized graph has a report");
+    if report.programmatic_edges() > 0 {
+        log.count("programmatic edges");
+    }
+    if report.width_after() > report.width_before() {
+        log.count("parallel lanes");
+    }
+    let mut exec = graph.instantiate()?;
+    let shuffles = if host_driver::is_present() { 3 } else { 1 };
+    trial.check(&steps, shuffles, |stream| exec.launch(stream))?;
+
+    for change in [Change::Values, Change::Ranges] {
+        random.vary(&mut steps, change, &held);
+        log.note(format!("refreshed with new {change:?}"), &steps);
+        let update = exec.refresh(|q| device.enqueue(q, &mut steps))?;
+        log.outcome(&update, ["refreshed in place", "rebuilt"]);
+        trial.check(&steps, shuffles, |stream| exec.launch(stream))?;
+    }
+    Ok(())
+}
+
+struct Trial<'a> {
+    device: &'a Device<'a>,
+    start: Model,
+    stream: Stream,
+    seed: u64,
+}
+
+impl Trial<'_> {
+    /// Checks `times` over that `run` does to the first contents what `steps` do in the model.
+    fn check(
+        &mut self,
+        steps: &[Step],
+        times: u32,
+        mut run: impl FnMut(&mut Stream) -> Result<()>,
+    ) -> Result<()> {
+        let mut expected = self.start.clone();
+        expected.run(steps);
+        for _ in 0..times {
+            if host_driver::is_present() {
+                self.seed = self.seed.wrapping_add(1 << 32);
+                host_driver::seed(self.seed);
+            }
+            for (span, buffer) in &self.device.buffers {
+                self.stream
+                    .enqueue(Op::upload(self.start.words(*span), buffer))?;
+            }
+            run(&mut self.stream)?;
+            for (span, buffer) in &self.device.buffers {
+                expected.assert_holds(*span, &self.stream.read(buffer)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+cases![eager_captured_optimized_and_refreshed_runs_agree: Timeout(time_limit())];
