@@ -5,34 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cuda_graph::sys::{self, CUresult};
 use cuda_graph::{
-    Buffer, Context, Enqueue, EnqueueExt, Event, Foreign, ForeignOutput, Graph, In, InOut, Kernel,
-    Launch, Op, OpId, PinnedBuffer, Result, Rows, Storage,
+    Buffer, Context, Enqueue, EnqueueExt, Event, Foreign, ForeignOutput, Graph, Launch, Op, OpId,
+    PinnedBuffer, Predicate, Result, Rows, Storage,
 };
-use cuda_graph_tests::fixture::Basic;
 
+use crate::loaded::Kernels;
 use crate::model::count_from;
 use crate::step::{Declared, Span, Step, Test, Work};
-
-type Mix = (InOut<u32>, u32, In<u32>, u32, u32, u32);
-
-/// What programs share, since loading it takes longer than a program does.
-pub struct Kernels {
-    pub ctx: Context,
-    basic: Basic,
-    mix: Kernel<Mix>,
-}
-
-impl Kernels {
-    pub fn load() -> Result<Self> {
-        let ctx = Context::new(0)?;
-        let basic = Basic::load(&ctx)?;
-        Ok(Self {
-            mix: basic.module.kernel("mix")?,
-            basic,
-            ctx,
-        })
-    }
-}
 
 /// One program's handles. An op takes its memory from whichever handle covers it.
 pub struct Device<'k> {
@@ -112,45 +91,71 @@ impl<'k> Device<'k> {
                     .iter_mut()
                     .try_for_each(|steps| fork.branch(|q| self.enqueue(q, steps)))
             })?,
-            Step::If(test, bodies) => {
-                let (flag, _) = self.decide(q, test)?;
-                match &mut bodies[..] {
-                    [then, otherwise] => q.if_else(
-                        &flag,
-                        |q| self.enqueue(q, then),
-                        |q| self.enqueue(q, otherwise),
-                    )?,
-                    only => q.if_then(&flag, |q| self.enqueue(q, &mut only[0]))?,
-                };
-            }
             Step::Switch(test, offset, cases) => {
-                let (flag, _) = self.decide(q, test)?;
+                let (flag, decide) = self.flag(test)?;
+                q.enqueue(decide)?;
                 q.enqueue(self.kernels.basic.add(&flag, *offset))?;
                 q.switch(&flag, cases.len() as u32, |q, case| {
                     self.enqueue(q, &mut cases[case as usize])
                 })?;
             }
-            Step::While(test, turns, body) => {
-                let (flag, again) = self.decide(q, test)?;
-                q.while_loop(&flag, &self.ctx().loop_limit(*turns)?, |q| {
-                    self.enqueue(q, body)?;
-                    q.enqueue(again)
-                })?;
-            }
+            Step::If(test, _) | Step::While(test, ..) => match test.condition {
+                Some(condition) if q.is_recording() => {
+                    let args = (condition, &self.tested_word(test)?, test.bound);
+                    // SAFETY: the kernel reads one word, and sets the condition.
+                    let decide =
+                        unsafe { self.kernels.set_condition.call(Launch::new(1, 1), args) };
+                    self.control(q, step, &condition, decide)?;
+                }
+                _ => {
+                    let (flag, decide) = self.flag(test)?;
+                    self.control(q, step, &flag, decide)?;
+                }
+            },
         }
         Ok(())
     }
 
-    /// Enqueues the test. Gives its flag, which only ops will keep, and the op that sets it.
-    fn decide(&self, q: &mut dyn Enqueue, test: &Test) -> Result<(Buffer<u32>, Op)> {
-        let flag = self.ctx().buffer_zeroed(1)?;
-        let word = match test.word.len {
-            0 => self.ctx().buffer_zeroed(1)?,
-            _ => self.buffer(test.word)?,
-        };
-        let op = self.kernels.basic.less_than(&flag, &word, test.bound);
-        q.enqueue(op.clone())?;
-        Ok((flag, op))
+    /// Enqueues an `if` or a `while`, whose condition `decide` sets.
+    fn control(
+        &self,
+        q: &mut dyn Enqueue,
+        step: &mut Step,
+        condition: &impl Predicate,
+        decide: Op,
+    ) -> Result<OpId> {
+        q.enqueue(decide.clone())?;
+        match step {
+            Step::If(_, bodies) => match &mut bodies[..] {
+                [then, otherwise] => q.if_else(
+                    condition,
+                    |q| self.enqueue(q, then),
+                    |q| self.enqueue(q, otherwise),
+                ),
+                only => q.if_then(condition, |q| self.enqueue(q, &mut only[0])),
+            },
+            Step::While(_, turns, body) => {
+                q.while_loop(condition, &self.ctx().loop_limit(*turns)?, |q| {
+                    self.enqueue(q, body)?;
+                    q.enqueue(decide)
+                })
+            }
+            _ => unreachable!("{step:?} is neither an `if` nor a `while`"),
+        }
+    }
+
+    /// A flag, which only ops will keep, and the op that sets it to the test's outcome.
+    fn flag(&self, test: &Test) -> Result<(Buffer<u32>, Op)> {
+        let (flag, word) = (self.ctx().buffer_zeroed(1)?, self.tested_word(test)?);
+        let decide = self.kernels.basic.less_than(&flag, &word, test.bound);
+        Ok((flag, decide))
+    }
+
+    fn tested_word(&self, test: &Test) -> Result<Buffer<u32>> {
+        match test.word.len {
+            0 => self.ctx().buffer_zeroed(1),
+            _ => self.buffer(test.word),
+        }
     }
 
     /// Adds `steps` op by op after the ops `after`, and gives the ops that they end with.
@@ -189,11 +194,13 @@ impl<'k> Device<'k> {
                 from,
                 salt,
                 spin,
+                attribute,
             } => {
                 let (out, input) = (self.buffer(to)?, self.buffer(from)?);
                 let args = (&out, to.len as u32, &input, from.len as u32, salt, spin);
+                let launch = self.kernels.launch(to.len, attribute)?;
                 // SAFETY: the kernel updates `out` and reads `input`, by the lengths given.
-                unsafe { self.kernels.mix.call(Launch::linear(to.len), args) }
+                unsafe { self.kernels.mix.call(launch, args) }
             }
             Work::Add { to, by } => self.kernels.basic.add(&self.buffer(to)?, by),
             Work::Copy { from, to } => self.copy(from, to, None)?,

@@ -1,9 +1,9 @@
 //! Makes random programs that have no races.
 
-use cuda_graph::{CaptureMode, EarlyTrigger, OptimizeOptions};
+use cuda_graph::{CaptureMode, Condition, EarlyTrigger, OptimizeOptions};
 use fastrand::Rng;
 
-use crate::step::{Declared, Grid, Leaf, Room, Span, Step, Test, Work};
+use crate::step::{Attribute, Declared, Grid, Leaf, Room, Span, Step, Test, Work};
 
 /// What the programs are to bring out.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -141,6 +141,7 @@ impl Generator {
         Test {
             word: self.span(&room.spans, false).first(1),
             bound: self.rng.u32(..).saturating_add(u32::MAX / 8),
+            condition: self.one_in(3).then(|| Condition::new(self.rng.u32(..2))),
             room: room.clone(),
         }
     }
@@ -179,11 +180,16 @@ impl Generator {
             Focus::Breadth => self.pick(&[0, 0, 20]),
             Focus::Races => self.pick(&[0, 50]),
         };
+        let attribute = self.one_in(12).then(|| {
+            use Attribute::{Cluster, Cooperative, Priority, SharedMemory};
+            self.pick(&[SharedMemory, Priority, Cooperative, Cluster])
+        });
         Work::Mix {
             to,
             from: self.span(&without(spans, to), false),
             salt: self.rng.u32(..),
             spin,
+            attribute,
         }
     }
 

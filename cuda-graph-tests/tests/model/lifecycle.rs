@@ -7,7 +7,7 @@ use cuda_graph::{ErrorKind, Result};
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::assert_refused;
 
-use crate::device::Kernels;
+use crate::loaded::Kernels;
 use crate::runner::{Log, run_programs, time_limit};
 use crate::step::leaves;
 use crate::updates;

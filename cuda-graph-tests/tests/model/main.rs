@@ -8,6 +8,7 @@
 mod device;
 mod generate;
 mod lifecycle;
+mod loaded;
 mod model;
 mod ordering;
 mod runner;

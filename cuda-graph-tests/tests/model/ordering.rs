@@ -3,8 +3,9 @@
 use cuda_graph::{Enqueue, Op, Result, Stream};
 use cuda_graph_tests::{cases, fixture, host_driver};
 
-use crate::device::{Device, Kernels};
+use crate::device::Device;
 use crate::generate::{Focus, Generator};
+use crate::loaded::Kernels;
 use crate::model::Model;
 use crate::runner::{Log, run_programs, time_limit};
 use crate::step::Step;

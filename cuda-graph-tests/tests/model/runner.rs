@@ -9,7 +9,7 @@ use std::time::Instant;
 use cuda_graph::{Result, Update};
 use cuda_graph_tests::{fixture, host_driver, under_sanitizer};
 
-use crate::device::Kernels;
+use crate::loaded::Kernels;
 use crate::step::Step;
 
 /// What the current program has done, and how often each thing happened in all of them.

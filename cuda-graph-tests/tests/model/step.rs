@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
 
-use cuda_graph::OpId;
+use cuda_graph::{Condition, OpId};
 
 /// Some words of one allocation.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -70,6 +70,16 @@ pub enum Declared {
     RangesAndKey,
 }
 
+/// What sets a kernel's launch apart. None changes its results.
+#[derive(Clone, Copy, Debug)]
+pub enum Attribute {
+    SharedMemory,
+    Priority,
+    Cooperative,
+    /// Left out where the device has no clusters.
+    Cluster,
+}
+
 /// One op.
 #[derive(Clone, Debug)]
 pub enum Work {
@@ -79,6 +89,7 @@ pub enum Work {
         from: Span,
         salt: u32,
         spin: u32,
+        attribute: Option<Attribute>,
     },
     Add {
         to: Span,
@@ -169,6 +180,8 @@ pub struct Leaf {
 pub struct Test {
     pub word: Span,
     pub bound: u32,
+    /// In a recorded `if` or `while`, a kernel of ours sets this in place of a flag.
+    pub condition: Option<Condition>,
     pub room: Room,
 }
 
@@ -186,7 +199,10 @@ pub enum Step {
 
 impl fmt::Debug for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let show = |test: &Test| format!("{:?} < {}", test.word, test.bound);
+        let show = |test: &Test| {
+            let how = test.condition.map_or("", |_| ", as a Condition");
+            format!("{:?} < {}{how}", test.word, test.bound)
+        };
         match self {
             Self::Op(leaf) if leaf.enabled => leaf.work.fmt(f),
             Self::Op(leaf) => write!(f, "disabled {:?}", leaf.work),

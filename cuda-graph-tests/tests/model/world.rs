@@ -2,8 +2,9 @@
 
 use cuda_graph::{Enqueue, Graph, GraphExec, Op, Result, Stream};
 
-use crate::device::{Device, Kernels};
+use crate::device::Device;
 use crate::generate::{Focus, Generator};
+use crate::loaded::Kernels;
 use crate::model::Model;
 use crate::runner::Log;
 use crate::step::{Step, records_in_place};
