@@ -11,6 +11,12 @@ extern "C" __global__ void shift(float* __restrict__ y, const float* __restrict_
   EACH_THREAD(i, n) y[i] = x[(i + 4099) & (n - 1)] + 1.0f;
 }
 
+// The same, for any launch.
+extern "C" __global__ void shift_strided(float* __restrict__ y, const float* __restrict__ x,
+                                         unsigned n) {
+  GRID_STRIDE(i, n) y[i] = x[(i + 4099) & (n - 1)] + 1.0f;
+}
+
 // One Adam step on n weights, with no bias correction. Any launch.
 extern "C" __global__ void adam(float* weights, const float* gradients, float* means,
                                 float* variances, unsigned n) {

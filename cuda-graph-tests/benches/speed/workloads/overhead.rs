@@ -1,0 +1,72 @@
+//! What the safe API costs over the raw driver, in host time.
+
+use crate::Outcome;
+use crate::peers::raw::RawBumps;
+use crate::results::{Results, Target::AtMost};
+use crate::rig::Rig;
+use crate::steps::{Step, bumps::Bumps};
+use crate::timing::{Measure, time};
+use crate::variant::check;
+
+pub fn launch(rig: &Rig, results: &mut Results) -> Outcome {
+    replay(rig, results, "launch", 1, 32)?;
+    results.ratio("launch", ["graph", "cudarc"], AtMost(1.0));
+    Ok(())
+}
+
+pub fn launch_many(rig: &Rig, results: &mut Results) -> Outcome {
+    replay(rig, results, "launch-many", rig.size(1000, 20), 1)
+}
+
+fn replay(
+    rig: &Rig,
+    results: &mut Results,
+    name: &'static str,
+    buffers: usize,
+    batch: u32,
+) -> Outcome {
+    let bumps = Bumps::new(rig, buffers, 1)?;
+    let mut variants = [
+        RawBumps::new(&rig.raw, &bumps).replay(name),
+        rig.cudarc.replay(name, &bumps)?,
+        rig.replay((name, "graph"), rig.capture(&bumps)?)?,
+    ];
+    check(rig, &bumps, &mut variants)?;
+    time(rig, results, Measure::Host { batch }, &mut variants)?;
+    results.ratio(name, ["graph", "raw"], AtMost(1.1));
+    Ok(())
+}
+
+pub fn enqueue(rig: &Rig, results: &mut Results) -> Outcome {
+    let (name, bumps) = ("enqueue", Bumps::new(rig, 1, 100)?);
+    let raw = RawBumps::new(&rig.raw, &bumps);
+    let mut variants = [
+        rig.raw.variant((name, "raw"), || raw.enqueue()),
+        rig.cudarc.variant(name, || rig.cudarc.enqueue(&bumps)),
+        rig.variant((name, "graph"), || bumps.run_eagerly(&rig.stream)),
+    ];
+    check(rig, &bumps, &mut variants)?;
+    time(rig, results, Measure::Host { batch: 1 }, &mut variants)?;
+    results.ratio(name, ["graph", "raw"], AtMost(1.1));
+    Ok(())
+}
+
+pub fn build(rig: &Rig, results: &mut Results) -> Outcome {
+    let (name, bumps) = ("build", Bumps::new(rig, 1, rig.size(400, 40))?);
+    let raw = RawBumps::new(&rig.raw, &bumps);
+    let mut variants = [
+        rig.raw.variant((name, "raw"), || {
+            let graph = raw.capture();
+            raw.launch(&graph.instantiate());
+        }),
+        rig.cudarc
+            .variant(name, || Ok(rig.cudarc.capture(&bumps)?.launch()?)),
+        rig.variant((name, "graph"), || {
+            rig.capture(&bumps)?.instantiate()?.launch(&rig.stream)
+        }),
+    ];
+    check(rig, &bumps, &mut variants)?;
+    time(rig, results, Measure::Host { batch: 1 }, &mut variants)?;
+    results.ratio(name, ["graph", "raw"], AtMost(1.15));
+    Ok(())
+}
