@@ -1,0 +1,123 @@
+#!/usr/bin/env python3
+"""Draws what `optimize()` gains over a plain capture, from the benchmarks' CSV, as an SVG."""
+
+import argparse
+import csv
+import math
+import sys
+from pathlib import Path
+from typing import NamedTuple
+from xml.sax.saxutils import escape
+
+COLUMNS = ["workload", "variant", "median_us"]
+DESCRIPTIONS = {
+    "chain": "1,000 small dependent kernels",
+    "wide": "64 independent chains of 4",
+    "adam-small": "Adam on 148 small tensors",
+    "adam-large": "Adam on 148 large tensors",
+    "decode": "a token of a 135M model",
+    "decode-fused": "the same, with fused projections",
+    "large": "100 large dependent kernels",
+    "solver": "CG, with its loop moved to the device",
+}
+
+# A page's theme is not known to an image, so these are mid-tones that read on white and on black.
+INK, BAR = "#747c87", "#2f81f7"
+WIDTH, LEFT, RIGHT, TOP, ROW, BAR_HEIGHT = 820, 250, 185, 84, 42, 22
+
+
+class Gain(NamedTuple):
+    workload: str
+    plain: float
+    optimized: float
+
+    @property
+    def ratio(self) -> float:
+        return self.plain / self.optimized
+
+
+def read_gains(path: Path) -> list[Gain]:
+    """The workloads that have both a `graph` and an `optimized` time, best first."""
+    times: dict[tuple[str, str], float] = {}
+    with path.open(newline="", encoding="utf-8") as file:
+        rows = csv.reader(file)
+        if next(rows, None) != COLUMNS:
+            raise ValueError(f"the first line must be {','.join(COLUMNS)}")
+        for row in filter(None, rows):
+            try:
+                workload, variant, median = row
+                micros = float(median)
+            except ValueError:
+                micros = math.nan
+            if not 0 < micros < math.inf:
+                raise ValueError(f"line {rows.line_num} is not two names and a time above 0")
+            if (workload, variant) in times:
+                raise ValueError(f"line {rows.line_num} repeats {workload},{variant}")
+            times[workload, variant] = micros
+    gains = [
+        Gain(workload, times[workload, "graph"], micros)
+        for (workload, variant), micros in times.items()
+        if variant == "optimized" and (workload, "graph") in times
+    ]
+    if not gains:
+        raise ValueError("no workload has both a `graph` and an `optimized` time")
+    return sorted(gains, key=lambda gain: -gain.ratio)
+
+
+def text(x: float, y: float, words: str, size: int, anchor: str = "start", bold: bool = False) -> str:
+    weight = ' font-weight="bold"' if bold else ""
+    place = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
+    return f'<text {place} font-size="{size}"{weight}>{escape(words)}</text>'
+
+
+def draw(gains: list[Gain], device: str) -> str:
+    scale = (WIDTH - LEFT - RIGHT) / max(gains[0].ratio, 1)
+    bottom, even = TOP + ROW * len(gains), LEFT + scale
+    title = "How much faster optimize() replays than a plain capture"
+    summary = ", ".join(f"{gain.workload} {gain.ratio:.2f}×" for gain in gains)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 8}"'
+        f' viewBox="0 0 {WIDTH} {bottom + 8}" role="img" fill="{INK}"'
+        ' font-family="Helvetica, Arial, sans-serif">',
+        f"<title>{title}</title><desc>{escape(summary)}</desc>",
+        text(8, 22, title, 18, bold=True),
+        text(8, 43, f"Median time a replay, on {device}", 13),
+        text(even, TOP - 12, "plain capture, 1×", 12, "middle"),
+    ]
+    for index, gain in enumerate(gains):
+        middle, length = TOP + ROW * (index + 0.5), gain.ratio * scale
+        # Past the line at 1×, also where the bar is shorter.
+        end = LEFT + max(length, scale) + 8
+        parts += [
+            text(LEFT - 12, middle - 2, gain.workload, 14, "end", bold=True),
+            text(LEFT - 12, middle + 13, DESCRIPTIONS.get(gain.workload, ""), 12, "end"),
+            f'<rect x="{LEFT}" y="{middle - BAR_HEIGHT / 2}" width="{length:.1f}"'
+            f' height="{BAR_HEIGHT}" rx="2" fill="{BAR}"/>',
+            text(end, middle + 5, f"{gain.ratio:.2f}×", 15, bold=True),
+            text(end + 56, middle + 5, f"{gain.plain:,.0f} → {gain.optimized:,.0f} µs", 12),
+        ]
+    parts += [
+        f'<path d="M{even:.1f} {TOP - 6}V{bottom}" stroke="{INK}" stroke-width="1.5"'
+        ' stroke-dasharray="4 3"/>',
+        "</svg>\n",
+    ]
+    return "\n".join(parts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("csv", type=Path, help="what `cargo xtask bench --csv` wrote")
+    parser.add_argument("svg", type=Path, help="the file to write")
+    parser.add_argument("--device", required=True, help="the GPU that the CSV is from")
+    options = parser.parse_args()
+    try:
+        gains = read_gains(options.csv)
+        options.svg.write_text(draw(gains, options.device), encoding="utf-8")
+    except OSError as error:
+        sys.exit(f"error: {error}")
+    except (ValueError, csv.Error) as error:
+        sys.exit(f"error: {options.csv}: {error}")
+
+
+if __name__ == "__main__":
+    main()
