@@ -16,7 +16,7 @@ DESCRIPTIONS = {
     "adam-small": "Adam on 148 small tensors",
     "adam-large": "Adam on 148 large tensors",
     "decode": "a token of a 135M model",
-    "decode-fused": "the same, with fused projections",
+    "decode-fused": "a 135M model, projections fused",
     "large": "100 large dependent kernels",
     "solver": "CG, with its loop moved to the device",
 }
