@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 
@@ -215,10 +214,7 @@ impl Op {
     /// microseconds.
     #[doc(alias = "cuLaunchHostFunc")]
     pub fn host(callback: impl Fn() + Send + Sync + 'static) -> Self {
-        Self::new(
-            OpKind::Host,
-            Work::Host(Arc::new(Callback::new(Box::new(callback)))),
-        )
+        Self::new(OpKind::Host, Work::Host(Callback::new(Box::new(callback))))
     }
 
     /// Records `event`. In a graph, each launch records it, for the host or other streams to see.

@@ -1,7 +1,9 @@
 //! What an op holds, and what follows from that: its ranges, its claims and its kind of node.
 
 use std::any::Any;
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::{Arg, Condition, Launch, Op, Program, Rows, Value};
 use crate::error::{Error, ErrorKind, Result};
@@ -117,7 +119,11 @@ impl Fill {
     }
 }
 
+/// The live callbacks, by number.
+static CALLBACKS: Mutex<BTreeMap<usize, Weak<Callback>>> = Mutex::new(BTreeMap::new());
+
 pub(crate) struct Callback {
+    number: usize,
     body: Owned<Box<dyn Fn() + Send + Sync>>,
     pub(crate) label: Mutex<Option<String>>,
     /// Where a panic goes: to the stream that ran the callback last.
@@ -125,16 +131,34 @@ pub(crate) struct Callback {
 }
 
 impl Callback {
-    pub(crate) fn new(body: Box<dyn Fn() + Send + Sync>) -> Self {
-        Self {
+    pub(crate) fn new(body: Box<dyn Fn() + Send + Sync>) -> Arc<Self> {
+        static NEXT: AtomicUsize = AtomicUsize::new(1);
+        let callback = Arc::new(Self {
+            number: NEXT.fetch_add(1, Ordering::Relaxed),
             body: Owned::new(body, None),
             label: Mutex::default(),
             failure: Mutex::default(),
-        }
+        });
+        lock(&CALLBACKS).insert(callback.number, Arc::downgrade(&callback));
+        callback
+    }
+}
+
+impl Drop for Callback {
+    fn drop(&mut self) {
+        lock(&CALLBACKS).remove(&self.number);
     }
 }
 
 impl HostFunction for Callback {
+    fn number(&self) -> usize {
+        self.number
+    }
+
+    fn find(number: usize) -> Option<Arc<Self>> {
+        lock(&CALLBACKS).get(&number)?.upgrade()
+    }
+
     fn run(&self) {
         (self.body)();
     }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -53,22 +54,28 @@ fn describe(payload: &(dyn Any + Send)) -> &str {
 }
 
 /// The work of a host node.
+///
+/// The driver gets a number for it instead of its address: after a fault, no wait shows that a
+/// call has ended, or that it will never begin.
 pub(crate) trait HostFunction: Sync + Sized {
+    fn number(&self) -> usize;
+
+    /// The function with this number, if it is still alive.
+    fn find(number: usize) -> Option<Arc<Self>>;
+
     fn run(&self);
 
     fn panicked(&self, message: String);
 
     /// The entry point for the driver.
-    ///
-    /// # Safety
-    ///
-    /// `data` points to a live `Self`.
-    unsafe extern "C" fn enter(data: *mut c_void) {
-        // SAFETY: the caller's promise.
-        let function = unsafe { &*data.cast::<Self>() };
+    extern "C" fn enter(data: *mut c_void) {
+        let Some(function) = Self::find(data.addr()) else {
+            return;
+        };
         if let Some(message) = guarded(|| function.run()) {
             function.panicked(message);
         }
+        guarded(|| drop(function));
     }
 }
 

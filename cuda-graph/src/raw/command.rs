@@ -277,7 +277,7 @@ impl<'a> Command<'a> {
     }
 
     pub(crate) fn host<F: super::HostFunction>(function: &'a F) -> Self {
-        let data = ptr::from_ref(function).cast_mut().cast();
+        let data = ptr::without_provenance_mut(function.number());
         Self::Host(sys::CUDA_HOST_NODE_PARAMS {
             fn_: Some(F::enter),
             userData: data,
