@@ -32,16 +32,21 @@ pub(crate) fn refuse_in_callback() -> Result<()> {
 /// Runs `body` as a callback, and returns the message of its panic.
 fn guarded(body: impl FnOnce()) -> Option<String> {
     let outer = IN_CALLBACK.replace(true);
-    let message = panic::catch_unwind(AssertUnwindSafe(body))
+    let message = contained(body);
+    IN_CALLBACK.set(outer);
+    message
+}
+
+/// Runs `body`, and returns the message of its panic.
+pub(super) fn contained(body: impl FnOnce()) -> Option<String> {
+    panic::catch_unwind(AssertUnwindSafe(body))
         .err()
         .map(|payload| {
             let message = describe(&*payload).to_owned();
             // The payload's own drop may panic, and so may that one's.
             std::mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(payload))));
             message
-        });
-    IN_CALLBACK.set(outer);
-    message
+        })
 }
 
 fn describe(payload: &(dyn Any + Send)) -> &str {

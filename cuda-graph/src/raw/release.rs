@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use super::callback::contained;
 use super::context::RelaxedMode;
 use super::{RawContext, in_callback};
 use crate::error::Result;
@@ -105,6 +106,8 @@ impl<T: Send + 'static> Drop for Owned<T> {
         }
         let _relaxed = RelaxedMode::enter();
         let _entered = self.context.as_ref().map(|context| context.make_current());
-        drop(value);
+        // This runs in the middle of unrelated calls, which an unwind would leave half done. The
+        // panic hook has already reported it.
+        contained(|| drop(value));
     }
 }
