@@ -2,18 +2,24 @@
 
 use std::marker::PhantomData;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use cuda_graph_sys::{self as sys, CUcontext, CUdevice, CUstreamCaptureMode};
 
 use super::{Device, Handle, Owner, call, defer, in_callback, refuse_in_callback};
 use crate::error::{Error, Result};
-use crate::util::OnDrop;
+use crate::util::{OnDrop, lock};
 
 pub(crate) struct RawContext {
     handle: Handle<sys::CUctx_st>,
     pub(crate) device: Device,
-    _keep: Box<dyn Send + Sync>,
+    keep: Mutex<Keep>,
+}
+
+/// What keeps a context valid.
+enum Keep {
+    Retained { _reference: Retained },
+    Owners(Vec<Box<dyn Send + Sync>>),
 }
 
 impl RawContext {
@@ -24,11 +30,11 @@ impl RawContext {
         let mut handle = ptr::null_mut();
         // SAFETY: `handle` is valid for a write.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device.handle)) }?;
-        let retained = Box::new(Retained(device.handle));
+        let _reference = Retained(device.handle);
         Ok(Arc::new(Self {
             handle: Handle(handle),
             device,
-            _keep: retained,
+            keep: Mutex::new(Keep::Retained { _reference }),
         }))
     }
 
@@ -49,8 +55,15 @@ impl RawContext {
         Ok(Arc::new(Self {
             handle: Handle(handle),
             device,
-            _keep: Box::new(owner),
+            keep: Mutex::new(Keep::Owners(vec![Box::new(owner)])),
         }))
+    }
+
+    /// Lets this stand for `twin`, which has the same handle and may be promised it for longer.
+    pub(crate) fn stand_for(&self, twin: &Arc<Self>) {
+        if let Keep::Owners(owners) = &mut *lock(&self.keep) {
+            owners.push(Box::new(Arc::clone(twin)));
+        }
     }
 
     /// The device of the calling thread's current context, if it has one.

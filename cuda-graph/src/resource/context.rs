@@ -76,6 +76,7 @@ impl Context {
             .filter(|entry| entry.0 == key)
             .find_map(|entry| entry.1.upgrade())
         {
+            shared.heap.context().stand_for(raw);
             return Ok(Self(shared));
         }
         let shared = Arc::new(Shared {

@@ -34,17 +34,27 @@ impl StreamCore {
         ))
     }
 
-    /// Two adoptions of one stream must share one lock and one state.
-    pub(crate) fn adopt(context: &Context, raw: RawStream, home: Option<ThreadId>) -> Arc<Self> {
+    /// Two adoptions of one stream must share one lock and one state. `owns` tells whether dropping
+    /// the owner in `raw` does anything.
+    pub(crate) fn adopt(
+        context: &Context,
+        raw: RawStream,
+        home: Option<ThreadId>,
+        owns: bool,
+    ) -> Arc<Self> {
         let timeline = Timeline::new(raw, home);
         let mut entries = lock(&context.streams().0);
-        let same = |entry: &&Entry| {
+        let same = |entry: &&mut Entry| {
             entry.timeline.raw().handle() == timeline.raw().handle() && entry.timeline.is_at_home()
         };
-        let known = entries
-            .iter()
-            .filter(same)
-            .find_map(|entry| entry.core.upgrade());
+        let known = entries.iter_mut().filter(same).find_map(|entry| {
+            let core = entry.core.upgrade()?;
+            // The first adoption may be a borrow that ends before this one.
+            if owns && entry.timeline.raw().is_adopted() {
+                entry.twins.push(Arc::clone(&timeline));
+            }
+            Some(core)
+        });
         known.unwrap_or_else(|| Entry::add(&mut entries, context, Arc::clone(&timeline), false))
     }
 
@@ -75,6 +85,8 @@ struct Entry {
     // Declared first, so that a library's handle is destroyed before its stream.
     slots: Arc<Slots>,
     timeline: Arc<Timeline>,
+    /// Later adoptions of the stream, kept for their owners.
+    twins: Vec<Arc<Timeline>>,
     core: Weak<StreamCore>,
     scratch: bool,
 }
@@ -89,6 +101,7 @@ impl Entry {
         let mut entry = Self {
             slots: Arc::default(),
             timeline,
+            twins: Vec::new(),
             core: Weak::new(),
             scratch,
         };

@@ -55,7 +55,7 @@ impl Context {
                 Owned::new(Box::new(()), None),
             )
         }?;
-        let core = StreamCore::adopt(self, raw, Some(thread::current().id()));
+        let core = StreamCore::adopt(self, raw, Some(thread::current().id()), false);
         Ok(PerThreadStream {
             stream: Stream::new(core),
             _thread: PhantomData,
@@ -81,6 +81,7 @@ impl Stream {
         stream: CUstream,
         owner: impl Send + Sync + 'static,
     ) -> Result<Self> {
+        let owns = needs_drop(&owner);
         let owner: Owner = Owned::new(Box::new(owner), Some(context.raw()));
         let adopt = || {
             crate::raw::refuse_in_callback()?;
@@ -91,7 +92,7 @@ impl Stream {
             }
             // SAFETY: the caller's promise. The timeline leaves the handle alone once it is closed.
             let raw = unsafe { RawStream::adopt(context.raw(), stream, owner) }?;
-            Ok(Self::new(StreamCore::adopt(context, raw, None)))
+            Ok(Self::new(StreamCore::adopt(context, raw, None, owns)))
         };
         adopt().cannot("adopt a stream")
     }
@@ -100,6 +101,10 @@ impl Stream {
     pub fn handle(&self) -> StreamHandle {
         self.0.clone()
     }
+}
+
+fn needs_drop<T>(_: &T) -> bool {
+    std::mem::needs_drop::<T>()
 }
 
 impl Deref for Stream {
