@@ -90,6 +90,8 @@ pub(super) struct Launches {
     pub(super) last: Ticket,
     /// `last` is of the driver's exec from before a rebuild, which `raw` is not ordered after.
     pub(super) rebuilt: bool,
+    /// Someone asks whether launches have finished, so each gets an event right behind it.
+    pub(super) watched: bool,
 }
 
 impl Graph {
@@ -140,6 +142,7 @@ impl GraphExec {
                 raw,
                 last: Ticket::default(),
                 rebuilt: false,
+                watched: false,
             }),
             lowered,
             claims: program.claims(),
@@ -207,15 +210,25 @@ impl GraphExec {
         })?;
         launches.last.set(timeline, number);
         launches.rebuilt = false;
+        if launches.watched {
+            // The work is queued. If this fails, a query records an event of its own.
+            let _ = launches.last.event();
+        }
         drop(launches);
         self.context.after_submission(number);
         Ok(())
     }
 
     /// Whether every launch so far has finished. This does not wait.
+    ///
+    /// From the first call on, each launch also records an event. For a launch before that, the
+    /// answer includes the work that its stream was given between the launch and the first call.
     pub fn is_ready(&self) -> Result<bool> {
         raw::refuse_in_callback()?;
-        let last = lock(&self.launches).last.clone();
+        let mut launches = lock(&self.launches);
+        launches.watched = true;
+        let last = launches.last.clone();
+        drop(launches);
         last.is_done().cannot("query the exec")
     }
 

@@ -142,7 +142,8 @@ impl GraphExec {
 
     fn install(&mut self, mut fresh: Self) {
         let launches = unlocked(&mut fresh.launches);
-        (launches.last, launches.rebuilt) = (unlocked(&mut self.launches).last.clone(), true);
+        let old = unlocked(&mut self.launches);
+        (launches.last, launches.watched, launches.rebuilt) = (old.last.clone(), old.watched, true);
         *self = fresh;
     }
 }

@@ -264,6 +264,13 @@ impl Timeline {
     }
 
     pub(crate) fn is_done(&self, number: u64) -> Result<bool> {
+        refuse_in_callback()?;
+        // An event that is recorded only now is not complete at once, even on an idle stream.
+        let unmarked =
+            !self.is_known_done(number) && lock(&self.state).marks.covering(number).is_none();
+        if unmarked && self.is_idle().unwrap_or(false) {
+            return Ok(true);
+        }
         let shown = self.event_after(number).and_then(|mark| match mark {
             Some((covered, event)) => Ok(if event.is_complete()? { covered } else { 0 }),
             None => Ok(number),
