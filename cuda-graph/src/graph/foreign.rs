@@ -324,7 +324,7 @@ fn capture_apart<T>(
     in_body: bool,
     launch: impl FnOnce(CUstream) -> Result<T>,
 ) -> Result<(Option<RawGraph>, T)> {
-    let stream = StreamCore::scratch(context)?;
+    let (stream, _open) = (StreamCore::scratch(context)?, raw::OpenRecording::new());
     // In relaxed mode, a library that sets itself up on first use breaks no capture.
     let _entered = context.raw().enter()?;
     let mut capture = RawCapture::begin(&*stream.timeline, CaptureMode::Relaxed.raw())?;

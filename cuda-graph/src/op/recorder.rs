@@ -41,7 +41,7 @@ struct State {
     /// Why the recording can yield no graph.
     broken: Option<Error>,
     /// Declared last, so that users' values are dropped only once we are out of the way.
-    _open: OpenRecording,
+    _open: Option<OpenRecording>,
 }
 
 struct Level {
@@ -79,7 +79,7 @@ impl Recorder {
         program: &mut Program,
         floor: Vec<u32>,
     ) -> Result<Rc<Self>> {
-        let (timeline, open) = (&stream.timeline, OpenRecording::new());
+        let (timeline, open) = (&stream.timeline, mode.map(|_| OpenRecording::new()));
         let mirror = timeline
             .begin_recording(|| mode.map(|mode| Mirror::begin(timeline, mode)).transpose())?;
         let program = mem::replace(program, Program::empty(&program.context, program.serial));

@@ -11,22 +11,47 @@ use super::{RawContext, in_callback};
 use crate::error::Result;
 use crate::util::{OnDrop, lock};
 
-static DEFERRED: Mutex<Vec<Box<dyn Send>>> = Mutex::new(Vec::new());
-static ANY_DEFERRED: AtomicBool = AtomicBool::new(false);
+static AFTER_CALLBACK: Deferred = Deferred::new();
+static AFTER_RECORDINGS: Deferred = Deferred::new();
 static OPEN_RECORDINGS: AtomicUsize = AtomicUsize::new(0);
+
+struct Deferred {
+    values: Mutex<Vec<Box<dyn Send>>>,
+    any: AtomicBool,
+}
+
+impl Deferred {
+    const fn new() -> Self {
+        Self {
+            values: Mutex::new(Vec::new()),
+            any: AtomicBool::new(false),
+        }
+    }
+
+    fn push(&self, value: Box<dyn Send>) {
+        lock(&self.values).push(value);
+        self.any.store(true, Ordering::Release);
+    }
+
+    fn clear(&self) {
+        if self.any.load(Ordering::Acquire) && !in_callback() {
+            self.any.store(false, Ordering::Release);
+            let values = mem::take(&mut *lock(&self.values));
+            drop(values);
+        }
+    }
+}
 
 /// Keeps `value` until a later call on an ordinary thread.
 pub(crate) fn defer(value: Box<dyn Send>) {
-    lock(&DEFERRED).push(value);
-    ANY_DEFERRED.store(true, Ordering::Release);
+    AFTER_CALLBACK.push(value);
 }
 
 /// Drops what was deferred. What still cannot go defers itself again.
 pub(crate) fn drop_deferred() {
-    if ANY_DEFERRED.load(Ordering::Acquire) && !in_callback() {
-        ANY_DEFERRED.store(false, Ordering::Release);
-        let values = mem::take(&mut *lock(&DEFERRED));
-        drop(values);
+    AFTER_CALLBACK.clear();
+    if OPEN_RECORDINGS.load(Ordering::SeqCst) == 0 {
+        AFTER_RECORDINGS.clear();
     }
 }
 
@@ -49,7 +74,7 @@ pub(super) fn release(
     }
 }
 
-/// Counts a capture, a body or a refresh as open.
+/// Counts a driver capture as open.
 pub(crate) struct OpenRecording(());
 
 impl OpenRecording {
@@ -102,7 +127,7 @@ impl<T: Send + 'static> Drop for Owned<T> {
         // SAFETY: this is the only place that takes the value, and it runs once.
         let value = unsafe { ManuallyDrop::take(&mut self.value) };
         if in_callback() || OPEN_RECORDINGS.load(Ordering::SeqCst) > 0 {
-            return defer(Box::new(Self::new(value, self.context.as_ref())));
+            return AFTER_RECORDINGS.push(Box::new(Self::new(value, self.context.as_ref())));
         }
         let _relaxed = RelaxedMode::enter();
         let _entered = self.context.as_ref().map(|context| context.make_current());
