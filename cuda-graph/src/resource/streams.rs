@@ -1,12 +1,13 @@
 //! A context's list of streams, which outlives their handles until their work has finished.
 
+use std::mem;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::ThreadId;
 
 use super::Context;
 use super::slots::Slots;
 use crate::error::Result;
-use crate::raw::{self, RawStream};
+use crate::raw::{self, Owned, RawStream};
 use crate::timeline::Timeline;
 use crate::util::lock;
 
@@ -82,7 +83,6 @@ impl Drop for StreamCore {
 }
 
 struct Entry {
-    // Declared first, so that a library's handle is destroyed before its stream.
     slots: Arc<Slots>,
     timeline: Arc<Timeline>,
     /// Later adoptions of the stream, kept for their owners.
@@ -123,6 +123,16 @@ impl Entry {
 
     fn is_dropped(&self) -> bool {
         !self.scratch && self.core.strong_count() == 0
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        // An open capture puts off the slots' values, so it must put off their stream too.
+        if !self.slots.is_empty() {
+            let (slots, twins) = (mem::take(&mut self.slots), mem::take(&mut self.twins));
+            drop(Owned::new((slots, Arc::clone(&self.timeline), twins), None));
+        }
     }
 }
 
