@@ -9,6 +9,8 @@ use cuda_graph::{
 
 use crate::host_driver;
 
+type Sum = (Out<u32>, In<u32>, In<u32>, u32);
+
 /// The kernels of `basic.cu` that most tests use, as safe functions that make ops.
 #[derive(Clone, Debug)]
 pub struct Basic {
@@ -16,7 +18,7 @@ pub struct Basic {
     pub module: Module,
     add: Kernel<(InOut<u32>, u32, u32)>,
     mul: Kernel<(InOut<u32>, u32, u32)>,
-    sum: Kernel<(Out<u32>, In<u32>, In<u32>, u32)>,
+    sum: Kernel<Sum>,
     slow_add: Kernel<(InOut<u32>, u32, u32)>,
     less_than: Kernel<(Out<u32>, In<u32>, u32)>,
 }
