@@ -289,10 +289,10 @@ fn conditional<Q: Enqueue + ?Sized>(
     build: impl FnOnce(&Rc<Recorder>) -> Result<Op>,
 ) -> Result<OpId> {
     if let Some(recorder) = queue.target().recorder() {
-        return recorder.push(build(recorder)?);
+        return recorder.push_conditional(build);
     }
     let recording = Recording::detached(queue.context())?;
-    recording.recorder.push(build(&recording.recorder)?)?;
+    recording.recorder.push_conditional(build)?;
     let graph = Graph::from_recorded(queue.context(), recording.finish()?);
     queue.enqueue(Op::child(&graph).label("control flow"))
 }

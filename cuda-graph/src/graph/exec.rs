@@ -168,10 +168,12 @@ impl GraphExec {
     #[doc(alias = "cuGraphLaunch")]
     #[inline]
     pub fn launch(&self, stream: &StreamHandle) -> Result<()> {
-        // SAFETY: the program keeps alive all that the nodes name. Whatever leaves it, by an update
-        // or by our drop, goes to the ticket of the last launch.
-        self.submit(stream, &self.claims, |exec, stream| unsafe {
-            exec.launch(stream)
+        self.submit(stream, &self.claims, |launches, stream| {
+            // SAFETY: the program keeps alive all that the nodes name. Whatever leaves it, by an
+            // update or by our drop, goes to the ticket of the last launch.
+            unsafe { launches.raw.launch(stream) }?;
+            launches.rebuilt = false;
+            Ok(())
         })
         .cannot("launch the graph")
     }
@@ -179,7 +181,7 @@ impl GraphExec {
     /// Does the set-up of the first launch now, on `stream`, without running anything.
     #[doc(alias = "cuGraphUpload")]
     pub fn upload(&self, stream: &StreamHandle) -> Result<()> {
-        self.submit(stream, &[], RawExec::upload)
+        self.submit(stream, &[], |launches, stream| launches.raw.upload(stream))
             .cannot("upload the graph")
     }
 
@@ -188,7 +190,7 @@ impl GraphExec {
         &self,
         stream: &StreamHandle,
         claims: &[Arc<dyn Claim>],
-        work: impl FnOnce(&mut RawExec, &RawStream) -> Result<()>,
+        work: impl FnOnce(&mut Launches, &RawStream) -> Result<()>,
     ) -> Result<()> {
         raw::refuse_in_callback()?;
         self.context.check_owns("stream", stream.context().raw())?;
@@ -206,10 +208,9 @@ impl GraphExec {
             earlier
                 .as_ref()
                 .map_or(Ok(()), |event| event.hold_back(stream))?;
-            work(&mut launches.raw, stream)
+            work(&mut launches, stream)
         })?;
         launches.last.set(timeline, number);
-        launches.rebuilt = false;
         if launches.watched {
             // The work is queued. If this fails, a query records an event of its own.
             let _ = launches.last.event();

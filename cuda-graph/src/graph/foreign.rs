@@ -227,7 +227,7 @@ impl Call {
 
     fn record_in_place<R: Send + Sync + 'static>(
         self,
-        recorder: &Recorder,
+        recorder: &Rc<Recorder>,
         action: &str,
         launch: impl FnOnce(CUstream) -> Result<Arc<Owned<R>>>,
     ) -> Result<ForeignOutput<R>> {
@@ -260,7 +260,7 @@ impl Call {
 
     fn record_apart<R: Send + Sync + 'static>(
         mut self,
-        recorder: &Recorder,
+        recorder: &Rc<Recorder>,
         action: &str,
         launch: impl FnOnce(CUstream) -> Result<Arc<Owned<R>>>,
     ) -> Result<ForeignOutput<R>> {

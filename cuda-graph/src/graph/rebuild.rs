@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::optimize::Optimized;
 use super::{Graph, GraphExec, Update};
 use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::op::{Form, Lowered, Program, Site};
+use crate::op::{Form, Lowered, Op, Program, Site};
 use crate::raw;
 use crate::util::{span, unlocked};
 
@@ -75,7 +75,7 @@ impl GraphExec {
         }
         // Between two stretches of foreign nodes, the driver may have paired our nodes with those.
         self.nodes_known &= new.ops().filter(|op| op.form() == Form::InPlace).count() < 2;
-        self.conditions_known = false;
+        self.conditions_known = new.find(Op::has_condition).is_none();
         self.serials[1] = new.serial;
         self.claims = new.claims();
         let old = mem::replace(&mut self.program, Arc::clone(new));

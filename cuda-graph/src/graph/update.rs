@@ -6,7 +6,7 @@ use std::{fmt, mem};
 use super::recording::Recording;
 use super::{CaptureMode, Graph, GraphExec, Scope};
 use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::op::{Op, OpId, Recorded, Site};
+use crate::op::{Builtin, Op, OpId, Recorded, Site};
 use crate::raw;
 use crate::resource::StreamCore;
 use crate::util::{span, unlocked};
@@ -50,6 +50,10 @@ impl GraphExec {
     /// optimized exec needs other edges, the exec is rebuilt. Launches that are already queued keep
     /// the old ops. [`Enqueue`](crate::Enqueue) has an example.
     ///
+    /// Disabled ops stay so, unless the shape or a launch attribute changed: then all are enabled.
+    /// `step` must enqueue on its argument or on the [current stream](crate::current_stream). Any
+    /// other stream, the one that was captured too, runs its ops at once.
+    ///
     /// An exec with work recorded in place is instead captured again, on a private stream, and
     /// [updated or rebuilt](Self::update_or_rebuild).
     ///
@@ -72,7 +76,17 @@ impl GraphExec {
         step(&mut recording.scope())?;
         let serial = recording.recorder.serial();
         let outcome = recording.finish().and_then(|recorded| match recorded {
-            Recorded::Changes(mut changes) => self.replace(&mut changes),
+            Recorded::Changes(mut changes) => {
+                let reshaped = |(number, new): &(u32, Op)| {
+                    let old = self.program.get(*number);
+                    old.is_some_and(|old| old.shape_change(new).is_some())
+                };
+                // The numbers of the disabled ops may now mean others.
+                let enabled = (!self.disabled.is_empty() && changes.iter().any(reshaped))
+                    .then(|| mem::take(&mut self.disabled));
+                self.replace(&mut changes)
+                    .inspect_err(|_| self.disabled.extend(enabled.into_iter().flatten()))
+            }
             Recorded::Program(program, _) => {
                 let reason = self
                     .program
@@ -185,8 +199,14 @@ impl GraphExec {
             self.layout(),
             id.number,
         );
-        site.filter(|_| self.serials.contains(&id.serial))
-            .ok_or_else(|| Error::invalid("the id is not of this exec's graph"))
+        match site.filter(|_| self.serials.contains(&id.serial)) {
+            None => Err(Error::invalid("the id is not of this exec's graph")),
+            Some((site, op)) if site.is_in_body() && Builtin::is_loop_turn(op) => Err(Error::new(
+                ErrorKind::UpdateRefused,
+                "that op ends each turn of a loop, which could not stop without it",
+            )),
+            Some(found) => Ok(found),
+        }
     }
 
     /// Puts prepared ops in the places with these numbers. On failure nothing has changed.
@@ -271,6 +291,8 @@ impl GraphExec {
     fn set_nodes(&mut self, old: &[(u32, Op)], attempted: &mut usize) -> Result<usize> {
         let layout = self.optimized.as_ref().map(|optimized| &*optimized.layout);
         let (raw, mut nodes) = (&mut unlocked(&mut self.launches).raw, 0);
+        // Otherwise each node would push and pop the context.
+        let _current = (old.len() > 1).then(|| self.context.raw().make_current());
         for (number, old) in old {
             let Some((site, new)) =
                 Site::find(&self.program, &self.lowered.placed, layout, *number)

@@ -1,10 +1,10 @@
 //! The kernels that this crate brings, as PTX text, so that users need no nvcc for them.
 
-use super::{Arg, Condition, Dynamic, Kernel, KernelCall, Launch, Op, Work};
+use super::{Arg, Condition, Dynamic, Kernel, KernelCall, Launch, Op, Value, Work};
 use crate::error::Result;
 use crate::resource::{Buffer, Context, Span};
 
-use super::Value;
+const LOOP_TURN: &str = "cuda_graph_loop_turn";
 
 pub(crate) struct Builtin;
 
@@ -57,7 +57,7 @@ impl Builtin {
             let module = context.load_module(include_str!("condition.ptx"))?;
             Ok(ConditionKernels {
                 set: module.kernel("cuda_graph_set_condition")?,
-                turn: module.kernel("cuda_graph_loop_turn")?,
+                turn: module.kernel(LOOP_TURN)?,
             })
         })
     }
@@ -67,6 +67,10 @@ impl Builtin {
         let args = vec![Arg::condition(Condition::ENCLOSING), Arg::read(value)];
         // SAFETY: the kernel reads one element.
         Ok(unsafe { Self::conditions(context)?.set.call(Launch::new(1, 1), args) })
+    }
+
+    pub(crate) fn is_loop_turn(op: &Op) -> bool {
+        op.kernel_name() == Some(LOOP_TURN)
     }
 
     /// Counts a turn in `state`, which has two elements, and decides on the next one: by `value`

@@ -3,7 +3,7 @@
 use super::kernel::check_sizes;
 use super::work::{CopyWork, Pending, rows_of};
 use super::{Builtin, Form, KernelCall, Op, Work};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::raw::Geometry;
 use crate::resource::{Context, Span};
 use crate::util::lock;
@@ -78,7 +78,14 @@ fn finish(context: &Context, pending: &Pending) -> Result<Work> {
         }
         Pending::Fill { to, pattern } => match Builtin::fill(context, to, pattern)? {
             Some(call) => Ok(Work::Kernel(call)),
-            None => upload(to, &pattern.repeat(to.bytes / pattern.len()), pattern.len()),
+            None => {
+                let mut bytes = Vec::new();
+                bytes
+                    .try_reserve_exact(to.bytes)
+                    .map_err(|error| Error::new(ErrorKind::OutOfMemory, error))?;
+                bytes.extend(pattern.iter().cycle().take(to.bytes));
+                upload(to, &bytes, pattern.len())
+            }
         },
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::lower::Handles;
-use super::{Link, Lowered, Op, OpId, Program, Recorder};
+use super::{Link, Lowered, Op, OpId, Program, Recorder, Side, Work};
 use crate::error::{Attempt, Result};
 use crate::raw::{self, ExecFlags};
 use crate::resource::{Context, StreamCore};
@@ -45,9 +45,18 @@ pub trait Enqueue: Sealed {
     #[inline]
     fn enqueue(&mut self, op: Op) -> Result<OpId> {
         match self.target() {
-            Target::Stream(stream) => run(stream, op).map(|_| OpId::EAGER),
+            Target::Stream(stream) => {
+                if let Work::Wait(event) = &op.work
+                    && let Some(side) =
+                        Side::join(stream, event).cannot(format_args!("enqueue {op}"))?
+                {
+                    return side.recorder.push(op);
+                }
+                run(stream, op).map(|_| OpId::EAGER)
+            }
             Target::Recorder(recorder) => recorder.push(op),
             Target::Current(recorder) => recorder.push(op),
+            Target::Side(side) => side.recorder.push(op),
         }
     }
 
@@ -69,7 +78,6 @@ pub trait Sealed {
 }
 
 /// Where ops go.
-#[derive(Clone)]
 #[expect(
     missing_debug_implementations,
     reason = "public only for a sealed trait"
@@ -79,14 +87,23 @@ pub enum Target<'a> {
     Recorder(&'a Rc<Recorder>),
     /// A recorder that was found through the thread's state.
     Current(Rc<Recorder>),
+    Side(Side),
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    /// The recording of this thread that `stream` has joined, or else the stream itself.
+    #[inline]
+    pub(crate) fn of(stream: &'a Arc<StreamCore>) -> Self {
+        let side = stream.timeline.is_recording().then(|| Side::of(stream));
+        side.flatten().map_or(Self::Stream(stream), Self::Side)
+    }
+
     pub(crate) fn recorder(&self) -> Option<&Rc<Recorder>> {
         match self {
             Self::Stream(_) => None,
             Self::Recorder(recorder) => Some(recorder),
             Self::Current(recorder) => Some(recorder),
+            Self::Side(side) => Some(&side.recorder),
         }
     }
 }

@@ -9,10 +9,12 @@ use cuda_graph_sys::CUstreamCaptureMode;
 
 use super::mirror::Mirror;
 use super::replay::Replay;
+use super::side::Sides;
 use super::{Condition, ForeignWork, Lowered, Op, OpId, OpKind, Program, Work};
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::raw::{self, OpenRecording};
 use crate::resource::StreamCore;
+use crate::util::OnDrop;
 
 /// Records on one thread, on behalf of a stream that refuses other work meanwhile.
 ///
@@ -31,6 +33,7 @@ pub struct Recorder {
 struct State {
     /// Declared first, so that an abort ends the capture before the ops go.
     mirror: Option<Mirror>,
+    sides: Sides,
     top: Level,
     bodies: Vec<Level>,
     next_number: u32,
@@ -65,6 +68,14 @@ pub(crate) struct Position {
 }
 
 impl Position {
+    /// Just behind this op of the top level.
+    pub(super) fn after(index: u32) -> Self {
+        Self {
+            depth: 0,
+            ops: vec![index],
+        }
+    }
+
     pub(crate) fn join(&mut self, other: Option<Self>) {
         self.ops
             .extend(other.into_iter().flat_map(|other| other.ops));
@@ -90,6 +101,7 @@ impl Recorder {
         };
         let state = State {
             mirror,
+            sides: Sides::default(),
             top,
             bodies: Vec::new(),
             next_number,
@@ -127,18 +139,52 @@ impl Recorder {
     }
 
     #[inline]
-    pub(crate) fn push(&self, mut op: Op) -> Result<OpId> {
+    pub(crate) fn push(self: &Rc<Self>, mut op: Op) -> Result<OpId> {
         op.prepare(&self.stream.context)
             .cannot(format_args!("enqueue {op}"))?;
         let mut state = self.state().cannot(format_args!("enqueue {op}"))?;
         let requested = state
-            .admit(&op, self.serial)
+            .admit(&mut op, self.serial)
             .cannot(format_args!("enqueue {op}"))?;
+        let recorded = match &op.work {
+            Work::Record(event) => Some(event.as_raw()),
+            _ => None,
+        };
         let number = state.place(op, &requested, true)?;
+        if let Some(event) = recorded {
+            let index = state.top.frontier[0];
+            state.sides.note_record(self, event, index);
+        }
         Ok(OpId {
             serial: self.serial,
             number,
         })
+    }
+
+    pub(super) fn with_sides<R>(&self, visit: impl FnOnce(&mut Sides) -> Result<R>) -> Result<R> {
+        visit(&mut self.state()?.sides)
+    }
+
+    /// Makes sure that work sent to the raw handle of `stream`, which records here, is not missed.
+    pub(crate) fn watch(&self, stream: &Arc<StreamCore>) {
+        if let Ok(mut state) = self.state()
+            && !(state.mirror.is_some() && Arc::ptr_eq(stream, &self.stream))
+            && let Err(error) = state.sides.trap(&stream.timeline)
+        {
+            state.broken.get_or_insert(error);
+        }
+    }
+
+    /// Records bodies. If `build` fails, the conditions that they used are free again.
+    pub(crate) fn push_conditional(
+        self: &Rc<Self>,
+        build: impl FnOnce(&Rc<Self>) -> Result<Op>,
+    ) -> Result<OpId> {
+        let decided = self.state()?.decided.len();
+        let undo = OnDrop(|| drop(self.state().map(|mut it| it.decided.truncate(decided))));
+        let id = self.push(build(self)?)?;
+        mem::forget(undo);
+        Ok(id)
     }
 
     /// Whether the raw stream is capturing into the level that ops now go to.
@@ -239,7 +285,8 @@ impl Recorder {
         let state = state
             .as_mut()
             .ok_or_else(|| Error::invalid("the recording has ended"))?;
-        let lowered = state.end_capture();
+        let lowered = state.sides.check_traps().and(state.end_capture());
+        state.sides.release();
         self.stream.timeline.end_recording();
         let lowered = lowered?;
         if let Some(changes) = state
@@ -265,6 +312,7 @@ impl Recorder {
             .and_then(|mut state| state.take())
         {
             state.mirror = None;
+            state.sides.release();
             self.stream.timeline.end_recording();
         }
     }
@@ -284,7 +332,7 @@ impl State {
 
     /// Checks that `op` may stand here, and returns the indices of the ops that it asks to follow.
     #[inline]
-    fn admit(&mut self, op: &Op, serial: u64) -> Result<Vec<u32>> {
+    fn admit(&mut self, op: &mut Op, serial: u64) -> Result<Vec<u32>> {
         if let Some(error) = &self.broken {
             return Err(error.clone());
         }
@@ -305,6 +353,14 @@ impl State {
         } else {
             self.floor.clone()
         };
+        // A wait for a record of this same recording is just an edge.
+        if let Work::Wait(event) = &op.work
+            && let Some(record) = self.sides.record_of(event)
+        {
+            (op.kind, op.work) = (OpKind::Empty, Work::Empty);
+            // The record is later than the floor, so the list stays in order.
+            requested.push(record);
+        }
         if !op.earlier().is_empty() {
             let repeated = self
                 .replay

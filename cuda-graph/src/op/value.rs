@@ -151,7 +151,7 @@ impl Op {
 
     /// Copies rows that start at the first element of `from` and of `to`.
     ///
-    /// Only the rows count as read and written, not the gaps between them.
+    /// Only the rows count as read and written, not the gaps between them, for up to 65,536 rows.
     #[doc(alias = "cuMemcpy2DAsync")]
     pub fn copy_2d<T: Pod>(from: &impl Storage<T>, to: &impl Storage<T>, rows: Rows) -> Self {
         Self::copy_spans(
@@ -175,6 +175,9 @@ impl Op {
     }
 
     /// Sets every element of `to` to `value`.
+    ///
+    /// For an element that is not 1, 2, 4, 8, 12 or 16 bytes long, this may be an upload of the
+    /// whole buffer.
     #[doc(alias = "cuMemsetD32Async", alias = "memset")]
     pub fn fill<T: Pod>(to: &Buffer<T>, value: T) -> Self {
         let pattern = bytemuck::bytes_of(&value);
@@ -224,6 +227,11 @@ impl Op {
     }
 
     /// Holds later work back until the latest record of `event`, which may be of another device.
+    ///
+    /// If this thread is recording, and has recorded `event` there, the wait is an edge of that
+    /// graph. Another stream that waits so joins the recording, as in CUDA: until that ends, its ops
+    /// are recorded as a branch, and whatever no later wait joins is joined at the end. Prefer
+    /// [`fork`](crate::EnqueueExt::fork), since the optimizer moves nothing past a record.
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait(event: &Event) -> Self {
         Self::new(OpKind::Wait, Work::Wait(event.clone()))

@@ -13,6 +13,9 @@ use crate::resource::{Event, Function, Span};
 use crate::timeline::{Claim, Failure, Timeline};
 use crate::util::lock;
 
+/// A 2-D copy of more rows counts as touching its gaps too, which bounds the memory for its ranges.
+const MAX_LISTED_ROWS: usize = 1 << 16;
+
 #[derive(Clone)]
 pub(crate) enum Work {
     /// Becomes one of the others when the op is checked.
@@ -369,8 +372,10 @@ impl Op {
         self.walk(&mut |op| {
             // A 2-D copy does not touch the gaps in its two spans, which come first.
             let mut skipped = 0;
-            if let Work::Copy(copy) = &op.work {
-                let transfer = copy.transfer();
+            if let Work::Copy(copy) = &op.work
+                && let transfer = copy.transfer()
+                && transfer.rows <= MAX_LISTED_ROWS
+            {
                 all.extend(rows_of(&transfer, false).chain(rows_of(&transfer, true)));
                 skipped = 2;
             }

@@ -22,7 +22,7 @@ static CONTEXTS: Mutex<Vec<(usize, Weak<Shared>)>> = Mutex::new(Vec::new());
 /// call makes it current for as long as it needs, on any thread, and leaves the thread as it was.
 ///
 /// Streams and graphs hold a clone. Dropping the last clone waits for the work that this crate
-/// queued; no other drop waits.
+/// queued. No other drop waits, except that of the last buffer or module to outlive it.
 ///
 /// ```
 /// let ctx = cuda_graph::Context::new(0)?;

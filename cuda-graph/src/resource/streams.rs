@@ -62,7 +62,10 @@ impl StreamCore {
     /// A stream that no one else has, to record on. It is reused once the result is dropped.
     pub(crate) fn scratch(context: &Context) -> Result<Arc<Self>> {
         raw::refuse_in_callback()?;
-        let free = |entry: &&mut Entry| entry.scratch && entry.core.strong_count() == 0;
+        // While one has work of a user's to track, housekeeping could record into a capture of it.
+        let free = |entry: &&mut Entry| {
+            entry.scratch && entry.core.strong_count() == 0 && entry.timeline.is_known_idle()
+        };
         if let Some(entry) = lock(&context.streams().0).iter_mut().find(free) {
             return Ok(entry.lend(context));
         }
@@ -128,6 +131,10 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
+        // We could not see its work end, and a ticket of a timeline that is gone counts as done.
+        if !self.timeline.holds_nothing() && !self.timeline.is_known_idle() {
+            mem::forget(Arc::clone(&self.timeline));
+        }
         // An open capture puts off the slots' values, so it must put off their stream too.
         if !self.slots.is_empty() {
             let (slots, twins) = (mem::take(&mut self.slots), mem::take(&mut self.twins));
@@ -145,15 +152,15 @@ impl Streams {
         let get = |index: usize| {
             lock(&self.0)
                 .get(index)
-                .map(|entry| (Arc::clone(&entry.timeline), entry.is_dropped()))
+                .map(|entry| (Arc::clone(&entry.timeline), entry.core.strong_count() == 0))
         };
-        for (timeline, dropped) in (0..).map_while(get) {
-            visit(&timeline, dropped);
+        for (timeline, unused) in (0..).map_while(get) {
+            visit(&timeline, unused);
         }
     }
 
     pub(super) fn tidy(&self, thorough: bool) {
-        self.each(|timeline, dropped| timeline.tidy(thorough || dropped));
+        self.each(|timeline, unused| timeline.tidy(thorough || unused));
     }
 
     pub(super) fn drain(&self, wanted: impl Fn(&Timeline) -> bool) {

@@ -111,8 +111,15 @@ impl StreamHandle {
     ///
     /// Work sent to it during [`begin_capture`](crate::Stream::begin_capture) becomes part of the
     /// graph, but nothing keeps its memory alive. Prefer [`foreign`](crate::EnqueueExt::foreign),
-    /// which does, and which also works in bodies and in a refresh.
+    /// which does. In a body, in a refresh or on a stream that has joined a capture, only `foreign`
+    /// works, and raw work makes the recording fail.
+    ///
+    /// Begin or end a capture of your own on it only while no other thread uses this context: any
+    /// of our calls may record an event on the stream.
     pub fn as_raw(&self) -> CUstream {
+        if let Some(recorder) = self.target().recorder() {
+            recorder.watch(&self.0);
+        }
         self.0.timeline.expose().handle()
     }
 }
@@ -133,7 +140,7 @@ impl Sealed for StreamHandle {
             .is_recording()
             .then(|| recorder_of(&self.0))
             .flatten();
-        recorder.map_or(Target::Stream(&self.0), Target::Current)
+        recorder.map_or_else(|| Target::of(&self.0), Target::Current)
     }
 }
 

@@ -75,7 +75,7 @@ impl Stream {
     ///
     /// `stream` stays valid until the result and all its handles have been dropped. It is enough
     /// that `owner` keeps it valid. Other code does not begin or end a capture on it during one of
-    /// our calls.
+    /// our calls on this context, on any thread: any of them may record an event on it.
     pub unsafe fn from_raw(
         context: &Context,
         stream: CUstream,
@@ -128,7 +128,7 @@ macro_rules! runs_ops {
 
             #[inline]
             fn target(&self) -> Target<'_> {
-                Target::Stream(self.core())
+                Target::of(self.core())
             }
         }
     )*};
