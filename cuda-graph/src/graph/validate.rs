@@ -8,6 +8,7 @@ use super::{Graph, InstantiateOptions};
 use crate::error::Result;
 use crate::op::{Form, Lowered, OpId, OpKind};
 use crate::plan::{self, Race};
+use crate::raw::RawContext;
 
 /// More than this many races in one body tell nothing new.
 const MAX_RACES: usize = 100;
@@ -28,6 +29,9 @@ pub enum FindingKind {
     UncheckedForeignWork,
     /// A warning: a foreign closure sent nothing to the stream that it was given.
     NothingRecorded,
+    /// A warning: foreign work copies from or to pageable host memory. Every launch uses that
+    /// address, so it must not be a temporary's.
+    PageableCopy,
 }
 
 /// One error or warning of a [`Validation`]. `Display` gives the message.
@@ -137,9 +141,26 @@ impl Validation {
         options: InstantiateOptions,
     ) -> Result<()> {
         self.op_count += lowered.foreign_nodes;
-        if lowered.foreign_nodes > 0 && !options.flags.auto_free {
-            let _entered = graph.context.raw().enter()?;
-            for (address, bytes) in lowered.graph.edit().census()?.unfreed {
+        if graph
+            .nodes()
+            .iter()
+            .any(|node| node.kind() == OpKind::Foreign)
+        {
+            self.check_foreign_nodes(graph.context.raw(), lowered, options)?;
+        }
+        lowered.instantiate(&graph.program, options.flags).map(drop)
+    }
+
+    fn check_foreign_nodes(
+        &mut self,
+        context: &RawContext,
+        lowered: &mut Lowered,
+        options: InstantiateOptions,
+    ) -> Result<()> {
+        let _entered = context.enter()?;
+        let census = lowered.graph.edit().census()?;
+        if !options.flags.auto_free {
+            for (address, bytes) in census.unfreed {
                 let message = format_args!(
                     "foreign work allocates {bytes} bytes at {address:#x} and never frees them, so a second \
                      launch would fail; instantiate with `InstantiateOptions::auto_free`"
@@ -148,7 +169,18 @@ impl Validation {
                     .push(Finding::new(FindingKind::UnfreedAllocation, &[], message));
             }
         }
-        lowered.instantiate(&graph.program, options.flags).map(drop)
+        for copy in census.copies {
+            // SAFETY: the node is a copy in `lowered`, which is borrowed exclusively.
+            if let Some(address) = unsafe { context.pageable_end(copy) }? {
+                let message = format_args!(
+                    "foreign work copies pageable host memory at {address:#x}, and every launch would use that \
+                     address even once it is freed; upload before the capture, or use pinned memory"
+                );
+                self.warnings
+                    .push(Finding::new(FindingKind::PageableCopy, &[], message));
+            }
+        }
+        Ok(())
     }
 }
 

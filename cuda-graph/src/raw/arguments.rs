@@ -75,6 +75,28 @@ unsafe fn push_words(words: &mut Vec<u64>, block: *const c_void, size: usize) {
 }
 
 impl RawContext {
+    /// The address of the pageable memory that a copy reads or writes, if it has any.
+    ///
+    /// # Safety
+    ///
+    /// `copy` is a copy node of a live graph, which this thread has to itself.
+    pub(crate) unsafe fn pageable_end(&self, copy: RawNode) -> Result<Option<u64>> {
+        let _entered = self.enter()?;
+        let mut params = sys::CUDA_MEMCPY3D::default();
+        // SAFETY: the caller's promise, and `params` is valid for a write.
+        unsafe { call!(cuGraphMemcpyNodeGetParams(copy.get(), &mut params)) }?;
+        for (kind, address) in [
+            (params.srcMemoryType, params.srcHost.addr() as u64),
+            (params.dstMemoryType, params.dstHost.addr() as u64),
+        ] {
+            let on_host = kind == sys::CUmemorytype::CU_MEMORYTYPE_HOST;
+            if on_host && self.allocation_id(address)?.is_none() {
+                return Ok(Some(address));
+            }
+        }
+        Ok(None)
+    }
+
     /// The driver's id for the allocation that holds `address`, if any does. No id is used twice.
     pub(crate) fn allocation_id(&self, address: u64) -> Result<Option<u64>> {
         let _entered = self.enter()?;

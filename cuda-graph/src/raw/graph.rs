@@ -124,6 +124,7 @@ pub(crate) struct Census {
     /// Host and event nodes, and others that a conditional body may not hold.
     pub(crate) unfit_for_body: usize,
     pub(crate) kernels: Vec<RawNode>,
+    pub(crate) copies: Vec<RawNode>,
 }
 
 /// One thread's exclusive access to a graph: an owned one, that of an open capture, or a body.
@@ -387,8 +388,10 @@ impl<'a> GraphRef<'a> {
                             call!(cuGraphChildGraphNodeGetGraph(node, &mut child))?;
                             graphs.push(Self::new(self.context, child));
                         }
-                        NodeType::CU_GRAPH_NODE_TYPE_MEMCPY
-                        | NodeType::CU_GRAPH_NODE_TYPE_MEMSET
+                        NodeType::CU_GRAPH_NODE_TYPE_MEMCPY => {
+                            census.copies.push(RawNode::new(node))
+                        }
+                        NodeType::CU_GRAPH_NODE_TYPE_MEMSET
                         | NodeType::CU_GRAPH_NODE_TYPE_EMPTY => {}
                         _ => census.unfit_for_body += 1,
                     }

@@ -116,10 +116,16 @@ impl Driver {
         self.execs.remove(exec).map(drop)
     }
 
-    /// There is nothing to move, so this only checks.
+    /// There is nothing to move, but the graph's memory counts as reserved from here on.
     pub fn upload_exec(&mut self, exec: Handle, stream: Handle) -> Outcome {
         self.execs.get(exec)?;
-        self.use_stream_uncaptured(stream).map(drop)
+        let device = self.use_stream_uncaptured(stream)?.device;
+        if let Ok(summary) = self.execs.get_mut(exec)?.summary() {
+            let bytes = summary.allocations.iter().map(|memory| memory.size).sum();
+            let usage = &mut self.memory.graph_usage[device];
+            usage.reserved = usage.reserved.max(bytes);
+        }
+        Ok(())
     }
 
     /// Does a launch's allocations and frees as far as later calls can tell.
