@@ -12,7 +12,7 @@ use xshell::{Cmd, Shell, cmd};
 pub const TESTS_PACKAGE: &str = "cuda-graph-tests";
 
 /// Features that add tests or the code under test, and need nothing installed at build time.
-const TEST_FEATURES: [&str; 3] = ["cudarc", "libraries", "tracing"];
+const TEST_FEATURES: [&str; 4] = ["cudarc", "generate", "libraries", "tracing"];
 
 pub struct Workspace {
     /// A shell in the workspace's root.
