@@ -98,6 +98,11 @@ pub(crate) struct RawCapture<S: Deref<Target: AsRef<RawStream>>> {
 impl<S: Deref<Target: AsRef<RawStream>>> RawCapture<S> {
     pub(crate) fn begin(stream: S, mode: CUstreamCaptureMode) -> Result<Self> {
         let raw = stream.deref().as_ref();
+        if raw.is_legacy() {
+            return Err(Error::unsupported(
+                "the legacy stream cannot be captured; capture another, and launch the graph here",
+            ));
+        }
         let _current = raw.context.make_current()?;
         // SAFETY: the stream is alive.
         unsafe { call!(cuStreamBeginCapture_v2(raw.handle(), mode)) }?;

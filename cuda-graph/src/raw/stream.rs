@@ -65,10 +65,13 @@ impl RawStream {
         self.owner.is_some()
     }
 
+    pub(super) fn is_legacy(&self) -> bool {
+        self.handle().is_null() || self.handle() == sys::CU_STREAM_LEGACY
+    }
+
     /// Whether the handle means "that stream of the current context".
     fn is_implicit(&self) -> bool {
-        self.handle().is_null()
-            || [sys::CU_STREAM_LEGACY, sys::CU_STREAM_PER_THREAD].contains(&self.handle())
+        self.is_legacy() || self.handle() == sys::CU_STREAM_PER_THREAD
     }
 
     /// Sets the least thread state that a launch or an event record on this stream needs.
