@@ -61,8 +61,10 @@ pub(super) fn release(
     mut destroy: impl FnMut() -> Result<()> + Send + 'static,
 ) {
     let mut run = move |context: &RawContext| {
-        // If the context cannot be entered, most destroy calls still work.
-        let _entered = context.enter();
+        // Most destroy calls work with no context, but would break a capture unless relaxed.
+        let _relaxed = RelaxedMode::enter();
+        // A free does need the context, and this is its last chance.
+        let _current = context.make_current().or_else(|_| context.make_current());
         // A drop has no one to tell, and after a fault every free fails.
         let _ = destroy();
     };
