@@ -189,7 +189,9 @@ impl Graph {
                 *program = recorded;
             }
         });
-        step(&mut recording.scope())
+        let outcome = step(&mut recording.scope());
+        let whole = recording.recorder.check_whole().cannot("extend the graph");
+        outcome.and_then(|value| whole.map(|()| value))
     }
 
     /// Readies the graph for more ops, and finds the indices of `after`.

@@ -275,6 +275,13 @@ impl Recorder {
         absorbed.map(|_| body.program)
     }
 
+    /// Refuses a recording that has missed work, and leaves its ops to [`Self::finish`].
+    pub(crate) fn check_whole(&self) -> Result<()> {
+        let mut state = self.state()?;
+        let checked = state.sides.check_traps();
+        state.broken.take().map_or(checked, Err)
+    }
+
     /// Ends the recording, and frees the stream for other work.
     pub(crate) fn finish(&self) -> Result<Recorded> {
         let mut state = self

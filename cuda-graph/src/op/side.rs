@@ -1,6 +1,7 @@
 //! Streams that have joined a recording, by waiting for an event that it recorded.
 
 use std::cell::RefCell;
+use std::mem;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
@@ -64,8 +65,9 @@ impl Sides {
 
     /// Refuses a recording that has missed work.
     pub(super) fn check_traps(&mut self) -> Result<()> {
-        for (timeline, capture, _) in &mut self.traps {
-            let mut graph = capture.end()?;
+        let mut outcome = Ok(());
+        for (timeline, capture, _) in self.traps.iter_mut().filter(|it| it.1.is_open()) {
+            outcome = outcome.and(capture.end().and_then(|mut graph| {
             let _entered = timeline.raw().context.enter()?;
             if graph.edit().node_count()? > 0 {
                 return Err(Error::new(
@@ -73,8 +75,10 @@ impl Sides {
                     "work was sent to the raw handle of a stream that records only ops; use `foreign`",
                 ));
             }
+            Ok(())
+            }));
         }
-        Ok(())
+        outcome
     }
 
     /// Lets the joined streams run work again.
@@ -146,7 +150,7 @@ impl Side {
             let parked = back.is_some().then(|| here.clone());
             let place = recorder.with_sides(|sides| {
                 let place = sides.place_of(&self.stream);
-                Ok(place.and_then(|place| std::mem::replace(place, parked)))
+                Ok(place.and_then(|place| mem::replace(place, parked)))
             })?;
             let goal = back.or(place);
             goal.map(|goal| recorder.move_to(goal).map(|()| here))

@@ -126,6 +126,10 @@ impl<S: Deref<Target: AsRef<RawStream>>> RawCapture<S> {
         }
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        self.open
+    }
+
     pub(crate) fn end(&mut self) -> Result<RawGraph> {
         self.open = false;
         let stream = self.stream.deref().as_ref();
