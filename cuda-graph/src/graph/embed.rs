@@ -11,7 +11,7 @@ use crate::stream::StreamHandle;
 impl Graph {
     /// Adds this graph, as it is now, to the capture that other code has open on `stream`, where a
     /// launch would break it. The driver keeps all that the graph uses alive for as long as the
-    /// other code's graph can run.
+    /// other code's graph can run; a later wait or allocation of ours then releases it.
     ///
     /// In a capture of this crate, enqueue [`Op::child`] instead. A panic in a host callback is
     /// caught, but no wait reports it.
@@ -33,9 +33,19 @@ impl Graph {
             let mut tail = Vec::new();
             // SAFETY: the context is current, and the caller has the capture to itself.
             let capture = unsafe { CaptureState::of(raw, &mut tail) }?;
-            let (clone, code) = self
-                .with_lowered(|lowered| Ok((lowered.graph.try_clone()?, lowered.code.clone())))?;
-            capture.graph.keep((Arc::clone(&self.program), code))?;
+            let (clone, code) = self.with_lowered(|lowered| {
+                if lowered.foreign_nodes > 0 && lowered.graph.edit().census()?.memory_nodes > 0 {
+                    return Err(Error::unsupported(
+                        "its foreign work allocates or frees, which a child graph may not",
+                    ));
+                }
+                Ok((lowered.graph.try_clone()?, lowered.code.clone()))
+            })?;
+            // The context has the slots, on whose handles foreign work may rely.
+            let context = self.context.clone();
+            capture
+                .graph
+                .keep((Arc::clone(&self.program), code, context))?;
             // SAFETY: `tail` is of the capture's graph, which now keeps all that ours names.
             unsafe {
                 let node = capture

@@ -274,8 +274,14 @@ impl Call {
             });
         }
         let context = &recorder.stream.context;
-        let (mut graph, value) =
-            capture_apart(context, recorder.is_in_body(), launch).cannot(action)?;
+        recorder.absorb(raw_work).cannot(action)?;
+        let captured = capture_apart(context, recorder.is_in_body(), launch).cannot(action);
+        // A wait for the device, or for the stream that we are capturing, breaks that capture too.
+        if let Err(error) = recorder.absorb(raw_work).cannot(action) {
+            recorder.mark_broken(error.clone());
+            return Err(error);
+        }
+        let (mut graph, value) = captured?;
         if let Some(graph) = &mut graph {
             Pointees::if_collecting(|it| {
                 it.note_apart(context.raw(), graph.edit(), &self.op.to_string())

@@ -21,11 +21,13 @@ type State = Vec<Vec<u8>>;
 ///
 /// It runs the step eagerly for some rounds, and puts the watched buffers back. Then it captures
 /// round 0, launches that once for each round, and compares the buffers after each. That finds a
-/// value that the capture baked in, and work that went to another stream.
+/// value that the capture baked in, and work that went to another stream. The check waits for its
+/// own stream only, so stray work that is still queued shows just as a closure that recorded nothing.
 ///
 /// It also notes the allocations behind the arguments of foreign kernels when their closure
 /// returns, and warns of those that are freed before a launch. It cannot see memory that the
-/// closure itself frees, or that a library's own allocator recycles.
+/// closure itself frees, or that a library's own allocator recycles, and the driver need not
+/// tell when memory has gone back to a pool.
 ///
 /// ```
 /// use cuda_graph::{Context, Enqueue, Op, ReplayCheck};
