@@ -1,1 +1,22 @@
-fn main() {}
+//! Other code's work, memory and handles. Closures over the raw driver stand for the libraries.
+
+mod adoption;
+mod allocations;
+mod breakage;
+mod embedding;
+mod foreign;
+mod library;
+mod replay_check;
+mod with_cudarc;
+
+fn main() -> std::process::ExitCode {
+    cuda_graph_tests::run([
+        adoption::cases(),
+        allocations::cases(),
+        breakage::cases(),
+        embedding::cases(),
+        foreign::cases(),
+        replay_check::cases(),
+        with_cudarc::cases(),
+    ])
+}
