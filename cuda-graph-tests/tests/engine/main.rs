@@ -1,1 +1,24 @@
-fn main() {}
+//! The graph cache and its companions, by value.
+
+mod caps;
+mod completion;
+mod fallback;
+mod foreign;
+mod inputs;
+mod lookup;
+mod rig;
+mod scratch;
+mod spans;
+
+fn main() -> std::process::ExitCode {
+    cuda_graph_tests::run([
+        lookup::cases(),
+        caps::cases(),
+        fallback::cases(),
+        foreign::cases(),
+        scratch::cases(),
+        inputs::cases(),
+        completion::cases(),
+        spans::cases(),
+    ])
+}

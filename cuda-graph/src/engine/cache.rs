@@ -6,7 +6,7 @@ use std::hash::Hash;
 use super::capture::GraphMemoryShare;
 use super::step::Arena;
 use super::table::{History, Table};
-use super::{CacheOptions, CacheStats, Phase, Step, decision, refuse_capturing};
+use super::{CacheOptions, CacheStats, Phase, Step, refuse_capturing};
 use crate::error::Attempt;
 use crate::util::span;
 use crate::{Context, Enqueue, Error, ErrorKind, Event, Op, Result, StreamHandle};
@@ -144,7 +144,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             }
             Err(error) => self.accept_failure(error)?,
         };
-        decision!(%reason, "falling back to eager");
+        span!("cache_fallback", %reason);
         // A step that also fails eagerly says nothing about its capture, so no reason is kept.
         let (output, _) = self.call(stream, Phase::Fallback, bucket, step)?;
         self.history.touch(key, bucket).failure = Some(reason);
@@ -168,7 +168,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         batches: impl IntoIterator<Item = usize>,
         mut step: impl FnMut(&mut StreamHandle, &mut Step<'_>) -> Result<O>,
     ) -> Result<()> {
-        span!("precapture");
+        span!("cache_precapture");
         refuse_capturing(stream).cannot("precapture")?;
         self.move_to(stream)?;
         let mut buckets: Vec<_> = batches.into_iter().map(|it| self.bucket(it)).collect();
@@ -272,7 +272,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         bucket: usize,
         step: &mut StepFn<'_, O>,
     ) -> Result<O> {
-        decision!(bucket, "warming up");
+        span!("cache_warm_up", bucket);
         let (output, scratch) = self.call(stream, Phase::WarmUp, bucket, step)?;
         self.history.touch(key, bucket).warm_ups += 1;
         self.counts.warm_ups += 1;

@@ -5,8 +5,9 @@ use std::hash::Hash;
 use super::cache::StepFn;
 use super::step::Arena;
 use super::table::Entry;
-use super::{GraphCache, Phase, decision};
-use crate::{Context, Error, ErrorKind, FindingKind, Graph, Result, StreamHandle};
+use super::{GraphCache, Phase};
+use crate::util::span;
+use crate::{Context, Error, ErrorKind, FindingKind, Graph, Result, StreamHandle, Validation};
 
 /// About what the driver takes of device memory for each node of an exec.
 const NODE_BYTES: usize = 2 << 10;
@@ -33,6 +34,17 @@ impl GraphMemoryShare {
     }
 }
 
+/// Refuses a graph whose launches may not do what the step does eagerly.
+fn check_replayable(validation: &Validation) -> Result<()> {
+    use FindingKind::{Race, UncheckedForeignWork};
+    let mut findings = validation.errors().iter().chain(validation.warnings());
+    // These two are no better when the step runs eagerly.
+    match findings.find(|it| !matches!(it.kind(), Race | UncheckedForeignWork)) {
+        Some(finding) => Err(Error::new(ErrorKind::InvalidGraph, finding)),
+        None => Ok(()),
+    }
+}
+
 impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// Captures the step, runs none of its work, and gives the slot of its entry.
     pub(super) fn capture(
@@ -43,13 +55,10 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         step: &mut StepFn<'_, O>,
     ) -> Result<usize> {
         self.options.check_bucket(bucket)?;
+        span!("cache_capture", bucket);
         let (graph, output, scratch) = self.record(stream, bucket, step)?;
         let validation = graph.validate_with(self.options.instantiate);
-        // A race is the step's own affair, and running it eagerly would not mend it.
-        let mut errors = validation.errors().iter();
-        if let Some(finding) = errors.find(|it| it.kind() != FindingKind::Race) {
-            return Err(Error::new(ErrorKind::InvalidGraph, finding));
-        }
+        check_replayable(&validation)?;
         let node_bytes = validation.op_count() * NODE_BYTES;
         self.check_fits(self.arena.bytes.saturating_add(node_bytes))?;
         let graph = match self.options.optimize {
@@ -70,8 +79,14 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             may_allocate: warnings.any(|it| it.kind() == FindingKind::UncheckedForeignWork),
             last_used: 0,
         };
-        self.make_room(stream, &entry)?;
-        decision!(bucket, graph = %entry.exec.id(), ops = validation.op_count(), "captured");
+        if let Err(error) = self.make_room(stream, &entry) {
+            if entry.may_allocate {
+                // The driver would keep what it has mapped for the refused graph.
+                drop(entry);
+                self.trim_graph_memory(stream, None)?;
+            }
+            return Err(error);
+        }
         self.counts.captures += 1;
         Ok(self.table.insert(entry))
     }
@@ -100,8 +115,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
 
     /// Replaces the arena. Graphs hold the old one's addresses, so they go too, but stay warm.
     pub(super) fn grow_arena(&mut self, bytes: usize) {
+        span!("cache_grow_scratch", bytes);
         let dropped = self.table.remove_where(|entry| entry.uses_scratch);
-        decision!(bytes, dropped, "growing the scratch arena");
         self.counts.evictions += dropped as u64;
         self.arena = Arena::new(bytes);
         while self.bytes_with(None) > self.options.max_bytes && self.evict() {}
@@ -116,8 +131,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         self.graph_memory.measure(&self.context)?;
         while self.bytes_with(Some(new)) > self.options.max_bytes {
             let evicted = self.evict();
-            if self.graph_memory.bytes > 0 {
-                self.trim_graph_memory(stream, new)?;
+            if self.graph_memory_with(Some(new)) > 0 {
+                self.trim_graph_memory(stream, Some(new))?;
             }
             if !evicted {
                 break;
@@ -127,11 +142,15 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     }
 
     /// Brings the driver's graph memory down to what the remaining graphs need.
-    fn trim_graph_memory(&mut self, stream: &StreamHandle, new: &Entry<K, O>) -> Result<()> {
+    fn trim_graph_memory(
+        &mut self,
+        stream: &StreamHandle,
+        new: Option<&Entry<K, O>>,
+    ) -> Result<()> {
         stream.synchronize()?;
         self.context.trim_memory()?;
         // Trimming also takes what idle graphs will map again at their next launch.
-        for entry in self.table.entries().chain([new]) {
+        for entry in self.table.entries().chain(new) {
             if entry.may_allocate {
                 entry.exec.upload(stream)?;
             }
@@ -145,7 +164,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         let Some(entry) = self.table.remove_least_recent() else {
             return false;
         };
-        decision!(bucket = entry.bucket, graph = %entry.exec.id(), "evicted");
+        span!("cache_evict", bucket = entry.bucket, graph = %entry.exec.id());
         self.history.forget(entry.key, entry.bucket);
         self.counts.evictions += 1;
         true
@@ -153,13 +172,18 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
 
     /// The bytes that the cache answers for, if it also held `new`.
     pub(super) fn bytes_with(&self, new: Option<&Entry<K, O>>) -> usize {
-        let entries = || self.table.entries().chain(new);
-        let nodes: usize = entries().map(|entry| entry.node_bytes).sum();
-        let graph_memory = match entries().any(|entry| entry.may_allocate) {
+        let entries = self.table.entries().chain(new);
+        let nodes: usize = entries.map(|entry| entry.node_bytes).sum();
+        let graphs = nodes + self.graph_memory_with(new);
+        self.arena.bytes.saturating_add(graphs)
+    }
+
+    fn graph_memory_with(&self, new: Option<&Entry<K, O>>) -> usize {
+        let mut entries = self.table.entries().chain(new);
+        match entries.any(|entry| entry.may_allocate) {
             true => self.graph_memory.bytes,
             false => 0,
-        };
-        self.arena.bytes.saturating_add(nodes + graph_memory)
+        }
     }
 
     fn check_fits(&self, bytes: usize) -> Result<()> {

@@ -78,7 +78,8 @@ impl StreamHandle {
 }
 
 impl Event {
-    /// A future for the work before the event's latest record.
+    /// A future for the work before the event's latest record. Recording the event again meanwhile
+    /// moves the point that it waits for.
     pub fn completion(&self) -> Completion {
         Completion(Arc::new(Waiter {
             event: self.clone(),

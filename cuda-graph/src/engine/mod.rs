@@ -36,12 +36,3 @@ fn refuse_capturing(stream: &StreamHandle) -> Result<()> {
         false => Ok(()),
     }
 }
-
-/// Logs a decision, if the `tracing` feature is on.
-macro_rules! decision {
-    ($($event:tt)*) => {
-        #[cfg(feature = "tracing")]
-        tracing::debug!($($event)*);
-    };
-}
-use decision;
