@@ -1,1 +1,23 @@
-fn main() {}
+//! Fails each driver call of each scenario in turn, on the host driver.
+//!
+//! The call that meets the failure gives an error that names it and changes nothing, or absorbs it
+//! and gives the right result. Nothing panics or leaks, and the stream goes on working.
+
+mod engine;
+mod graphs;
+mod pieces;
+mod resources;
+mod sweep;
+mod trial;
+mod updates;
+
+fn main() -> std::process::ExitCode {
+    let outcome = cuda_graph_tests::run([
+        resources::cases(),
+        graphs::cases(),
+        updates::cases(),
+        engine::cases(),
+    ]);
+    sweep::print_total();
+    outcome
+}
