@@ -6,9 +6,8 @@ use cuda_graph::{
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{assert_refused, capture, setup};
 
-use crate::rig::{
-    add_with, all_ways, assert_rebuilt, assert_updated, launched, put, shared_sum, words,
-};
+use crate::rig::{add_with, assert_rebuilt, assert_updated, launched, put, shared_sum, words};
+use crate::ways::all_ways;
 
 /// 96 KiB of `u32`s.
 const MANY: usize = 24 << 10;

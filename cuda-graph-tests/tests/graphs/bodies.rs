@@ -9,7 +9,8 @@ use cuda_graph::{
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{assert_refused, capture, setup, without_leaks};
 
-use crate::rig::{Trace, all_ways, launched, put, words};
+use crate::rig::{Trace, foreign_fill, launched, put, words};
+use crate::ways::all_ways;
 
 fn a_body_holds_copies_fills_uploads_and_forks() -> Result<()> {
     let (ctx, stream, k) = setup()?;
@@ -53,13 +54,7 @@ fn a_body_holds_foreign_work() -> Result<()> {
     let step = |q: &mut dyn Enqueue| {
         q.enqueue(Op::fill(&total, 0))?;
         q.while_loop(&flag, &limit, |q| {
-            // SAFETY: the call writes the one element of `x`, as declared.
-            unsafe {
-                q.foreign(Foreign::new("seven").writes(&x), |raw| {
-                    cuda_graph_tests::raw::check(sys::cuMemsetD32Async(x.as_raw(), 7, 1, raw));
-                    Ok(())
-                })
-            }?;
+            foreign_fill(q, Foreign::new("seven").writes(&x), &x, 7)?;
             q.enqueue(k.sum(&total, &total, &x))?;
             q.enqueue(Op::fill(&x, 0))
         })
@@ -173,7 +168,8 @@ fn an_error_or_a_panic_in_a_branch_or_a_body_leaves_all_as_it_was() -> Result<()
             (panic_quietly, true),
         ] {
             let half = |q: &mut dyn Enqueue| q.enqueue(trace.push(9)).and_then(|_| fail());
-            let places: [&dyn Fn(&mut GraphCapture<'_>) -> Result<()>; 3] = [
+            type Place<'a> = &'a dyn Fn(&mut GraphCapture<'_>) -> Result<()>;
+            let places: [Place<'_>; 3] = [
                 &|q| q.fork(|fork| fork.branch(|q| half(q))),
                 &|q| q.while_loop(&flag, &limit, |q| half(q)).map(drop),
                 &|q| {

@@ -2,17 +2,32 @@
 
 mod attributes;
 mod bodies;
+mod conditions;
 mod control;
+mod enable;
+mod inspect;
+mod nodes;
+mod races;
 mod rig;
 mod set;
+mod shape;
+mod validate;
+mod ways;
 mod whole;
 
 fn main() -> std::process::ExitCode {
     cuda_graph_tests::run([
+        shape::cases(),
+        nodes::cases(),
+        attributes::cases(),
         control::cases(),
+        conditions::cases(),
         bodies::cases(),
         set::cases(),
+        enable::cases(),
         whole::cases(),
-        attributes::cases(),
+        inspect::cases(),
+        validate::cases(),
+        races::cases(),
     ])
 }

@@ -1,12 +1,11 @@
 //! What the tests of graphs and of the optimizer share.
 
-use std::fmt;
-
 use cuda_graph::{
-    Buffer, Condition, Context, Enqueue, Graph, GraphExec, In, InOut, Kernel, Launch, Op, Out,
-    Result, Stream, Update,
+    Buffer, Condition, Context, Enqueue, EnqueueExt, Foreign, ForeignOutput, Graph, GraphExec, In,
+    InOut, Kernel, Launch, Op, OpId, Out, Result, Stream, Update, sys,
 };
 use cuda_graph_tests::fixture::{Basic, capture};
+use cuda_graph_tests::raw;
 
 /// A number on the device that gains a decimal digit with each op, and so shows their order.
 pub struct Trace {
@@ -105,69 +104,52 @@ pub fn assert_rebuilt(update: Update, because: &str) {
     assert!(rebuilt, "expected a rebuild for {because:?}: {update}");
 }
 
-type Step<'a> = &'a dyn Fn(&mut dyn Enqueue) -> Result<()>;
-
-/// One way to run a step.
-pub struct Way<'a> {
-    name: &'static str,
-    stream: &'a Stream,
-    step: Step<'a>,
-    exec: Option<GraphExec>,
+/// Captures `ops`, one after the other.
+pub fn chain(stream: &mut Stream, ops: impl IntoIterator<Item = Op>) -> Result<(Graph, Vec<OpId>)> {
+    let mut ids = Vec::new();
+    let graph = capture(stream, |q| {
+        ops.into_iter()
+            .try_for_each(|op| q.enqueue(op).map(|id| ids.push(id)))
+    })?;
+    Ok((graph, ids))
 }
 
-impl Way<'_> {
-    pub fn run(&self) -> Result<()> {
-        let mut stream = self.stream;
-        match &self.exec {
-            Some(exec) => exec.launch(stream),
-            None => (self.step)(&mut stream),
-        }
-        .inspect_err(|_| eprintln!("the step was {self}"))
-    }
+pub fn exec_of(ctx: &Context, op: Op) -> Result<(GraphExec, OpId)> {
+    let mut graph = Graph::new(ctx);
+    let id = graph.add(op, &[])?;
+    Ok((graph.instantiate()?, id))
 }
 
-impl fmt::Display for Way<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name)
-    }
-}
-
-/// The step as each kind of graph.
-pub fn graph_ways<'a>(stream: &'a Stream, step: Step<'a>) -> Result<Vec<Way<'a>>> {
-    let ctx = stream.context();
-    let captured = capture(&mut ctx.stream()?, |q| step(q))?;
-    let (mut built, mut parent) = (Graph::new(ctx), Graph::new(ctx));
-    built.record(&[], |q| step(q))?;
-    parent.add(Op::child(&captured), &[])?;
-    let optimized = captured.try_clone()?.optimize()?;
-    let graphs = [
-        ("captured", captured),
-        ("built", built),
-        ("a child", parent),
-        ("optimized", optimized),
-    ];
-    let way = |(name, graph): (_, Graph)| {
-        let exec = graph
-            .instantiate()
-            .inspect_err(|_| eprintln!("the step was {name}"))?;
-        Ok(Way {
-            name,
-            stream,
-            step,
-            exec: Some(exec),
+/// Fills `x` as another library would. `work` must keep `x`, and declare it if it declares any range.
+pub fn foreign_fill(
+    q: &mut dyn Enqueue,
+    work: Foreign,
+    x: &Buffer<u32>,
+    value: u32,
+) -> Result<OpId> {
+    // SAFETY: the call writes the elements of `x`, which each test has put in `work`.
+    let output = unsafe {
+        q.foreign(work, |stream| {
+            raw::check(sys::cuMemsetD32Async(x.as_raw(), value, x.len(), stream));
+            Ok(())
         })
     };
-    graphs.into_iter().map(way).collect()
+    output.map(|output| ForeignOutput::id(&output))
 }
 
-/// The step as each kind of graph, and run eagerly.
-pub fn all_ways<'a>(stream: &'a Stream, step: Step<'a>) -> Result<Vec<Way<'a>>> {
-    let mut ways = graph_ways(stream, step)?;
-    ways.push(Way {
-        name: "eager",
-        stream,
-        step,
-        exec: None,
-    });
-    Ok(ways)
+/// The edges by label, as in `a>b b>c`. An op with no label goes by its kind.
+pub fn edges(graph: &Graph) -> String {
+    let nodes = graph.nodes();
+    let name = |id| {
+        let node = nodes
+            .iter()
+            .find(|node| node.id() == id)
+            .expect("an edge joins nodes");
+        node.label().map_or(node.kind().to_string(), String::from)
+    };
+    let pairs = graph
+        .edges()
+        .into_iter()
+        .map(|edge| format!("{}>{}", name(edge.from()), name(edge.to())));
+    Vec::from_iter(pairs).join(" ")
 }

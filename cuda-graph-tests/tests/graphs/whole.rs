@@ -3,22 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use cuda_graph::{
-    Condition, Enqueue, EnqueueExt, ErrorKind, Graph, Op, OpId, Result, Rows, Stream,
-};
+use cuda_graph::{Condition, Enqueue, EnqueueExt, ErrorKind, Graph, Op, Result, Rows};
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{assert_refused, capture, setup};
 
-use crate::rig::{Decider, Trace, assert_rebuilt, assert_updated, launched, put, words};
-
-fn chain(stream: &mut Stream, ops: impl IntoIterator<Item = Op>) -> Result<(Graph, Vec<OpId>)> {
-    let mut ids = Vec::new();
-    let graph = capture(stream, |q| {
-        ops.into_iter()
-            .try_for_each(|op| q.enqueue(op).map(|id| ids.push(id)))
-    })?;
-    Ok((graph, ids))
-}
+use crate::rig::{Decider, Trace, assert_rebuilt, assert_updated, chain, launched, put, words};
 
 fn every_kind_of_node_takes_its_part_of_an_update() -> Result<()> {
     let (ctx, mut stream, k) = setup()?;
@@ -243,7 +232,7 @@ fn launches_on_two_streams_stay_in_order_across_a_rebuild() -> Result<()> {
         .instantiate()?;
     let (longer, _) = chain(&mut stream, [k.mul(&x, 10), k.add(&x, 2)])?;
     exec.launch(&stream)?;
-    assert_rebuilt(exec.update_or_rebuild(longer)?, "1 ops became 2");
+    assert_rebuilt(exec.update_or_rebuild(longer)?, "became 2");
     assert_eq!(launched(&exec, &other, &x)?, [12]);
     Ok(())
 }

@@ -1,0 +1,100 @@
+//! Turning ops of an exec off and on.
+
+use cuda_graph::{Enqueue, EnqueueExt, Graph, Launch, Op, Result, Update};
+use cuda_graph_tests::cases;
+use cuda_graph_tests::fixture::{capture, setup};
+
+use crate::rig::{Trace, add_with, assert_rebuilt, assert_updated, exec_of, launched, put, words};
+
+fn ops_inside_a_body_are_set_and_disabled() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let (trace, flag, limit) = (
+        Trace::new(&ctx, &k)?,
+        ctx.buffer_from(&[1u32])?,
+        ctx.loop_limit(2)?,
+    );
+    let ([x, copied], mut ids) = (words(&ctx), Vec::new());
+    let graph = capture(&mut stream, |q| {
+        q.while_loop(&flag, &limit, |q| {
+            ids.push(q.enqueue(trace.push(1))?);
+            q.if_then(&flag, |q| {
+                ids.extend([
+                    q.enqueue(trace.push(2))?,
+                    q.enqueue(Op::fill(&x, 1))?,
+                    q.enqueue(Op::copy(&flag, &copied))?,
+                ]);
+                Ok(())
+            })
+        })
+    })?;
+    let mut exec = graph.instantiate()?;
+    for (&id, op) in ids.iter().zip([
+        trace.push(3),
+        trace.push(4),
+        Op::fill(&x, 8),
+        Op::copy(&x, &copied),
+    ]) {
+        assert_updated(exec.set(id, op)?, 1);
+    }
+    assert_eq!(
+        (trace.of(&exec, &stream)?, stream.read(&copied)?[0]),
+        (3434, 8)
+    );
+    assert_updated(exec.set_enabled(ids[1], false)?, 1);
+    assert_eq!(trace.of(&exec, &stream)?, 33);
+    assert_updated(exec.set_enabled(ids[1], true)?, 1);
+    assert_eq!(trace.of(&exec, &stream)?, 3434);
+    Ok(())
+}
+
+fn disabled_ops_do_nothing_until_they_are_enabled() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let (seven, [x]) = (ctx.buffer_from(&[7u32])?, words(&ctx));
+    for op in [
+        k.add(&x, 7),
+        Op::copy(&seven, &x),
+        Op::fill(&x, 7),
+        Op::upload(&[7], &x),
+    ] {
+        let kind = op.kind();
+        let (mut exec, id) = exec_of(&ctx, op)?;
+        put(&stream, &x, 0)?;
+        assert_eq!(exec.set_enabled(id, true)?, Update::Unchanged);
+        assert_updated(exec.set_enabled(id, false)?, 1);
+        assert_eq!(launched(&exec, &stream, &x)?, [0], "{kind}");
+        assert_updated(exec.set_enabled(id, true)?, 1);
+        assert_eq!(launched(&exec, &stream, &x)?, [7], "{kind}");
+    }
+    Ok(())
+}
+
+fn an_op_stays_disabled_through_a_set_a_rebuild_and_a_clone() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let [x] = words(&ctx);
+    let mut graph = Graph::new(&ctx);
+    let slow = graph.add(k.slow_add(&x, 1, 2000), &[])?;
+    let middle = graph.add(k.add(&x, 100), &[slow])?;
+    let last = graph.add(k.mul(&x, 2), &[middle])?;
+    let mut exec = graph.instantiate()?;
+    exec.set_enabled(middle, false)?;
+    exec.set(middle, k.add(&x, 1000))?;
+    assert_eq!(launched(&exec, &stream, &x)?, [2]);
+    let urgent = Launch::linear(1).priority(*ctx.priorities()?.start());
+    assert_rebuilt(
+        exec.set(last, add_with(&k, urgent, &x, 10)?)?,
+        "launch attribute",
+    );
+    assert_eq!(launched(&exec, &stream, &x)?, [13]);
+    let mut clone = exec.try_clone()?;
+    assert_eq!(launched(&clone, &stream, &x)?, [24]);
+    clone.set_enabled(middle, true)?;
+    assert_eq!(launched(&clone, &stream, &x)?, [1035]);
+    assert_eq!(launched(&exec, &stream, &x)?, [1046]);
+    Ok(())
+}
+
+cases![
+    ops_inside_a_body_are_set_and_disabled,
+    disabled_ops_do_nothing_until_they_are_enabled,
+    an_op_stays_disabled_through_a_set_a_rebuild_and_a_clone,
+];
