@@ -24,15 +24,22 @@ impl Graph {
         };
         dot.line(
             1,
-            r#"graph [fontname="Helvetica", fontsize=11, labelloc=t, compound=true];"#,
+            r#"graph [fontname="Helvetica", fontsize=11, labelloc=t, labeljust=l, compound=true, ranksep=0.15, pad=0.15];"#,
         );
         dot.line(
             1,
-            r#"node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled"];"#,
+            r##"node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled", color="#64748b", height=0.3, width=1.3, margin="0.12,0.04"];"##,
         );
-        dot.line(1, r#"edge [fontname="Helvetica", fontsize=9];"#);
+        dot.line(
+            1,
+            r#"edge [fontname="Helvetica", fontsize=9, arrowsize=0.6];"#,
+        );
         if let Some(report) = self.report() {
-            dot.line(1, &format!("label={};", quote(&report.to_string())));
+            let key = "Green edges are programmatic. Dashed ones only share a lane.";
+            dot.line(
+                1,
+                &format!("label={};", flush_left(&format!("{report}\n{key}\n "))),
+            );
         }
         dot.level(self.top(), times, 1);
         dot.text + "}\n"
@@ -127,18 +134,26 @@ fn attributes(edge: &Edge) -> String {
     match edge.full_because() {
         Some(reason) => format!(
             " [label={}{style}]",
-            quote(&format!(" {}\n {reason}", edge.cause()))
+            flush_left(&format!("  {}\n  full: {reason}", edge.cause()))
         ),
         None if edge.is_programmatic() => format!(
-            " [label=\" {}\", color=\"#15803d\", penwidth=2{style}]",
+            " [label=\"  {}\", color=\"#15803d\", penwidth=2{style}]",
             edge.cause()
         ),
         None => String::new(),
     }
 }
 
-/// A DOT string that Graphviz shows as `text`.
+/// A DOT string that Graphviz shows as `text`, with its lines centred.
 fn quote(text: &str) -> String {
+    quote_lines(text, "\\n")
+}
+
+fn flush_left(text: &str) -> String {
+    quote_lines(&format!("{text}\n"), "\\l")
+}
+
+fn quote_lines(text: &str, line_end: &str) -> String {
     /// Graphviz refuses a string of 16 KiB, but joins shorter ones.
     const PIECE_CHARS: usize = 1024;
     let mut quoted = String::from('"');
@@ -146,7 +161,7 @@ fn quote(text: &str) -> String {
         match character {
             '"' => quoted.push_str("\\\""),
             '\\' => quoted.push_str("\\\\"),
-            '\n' => quoted.push_str("\\n"),
+            '\n' => quoted.push_str(line_end),
             '&' => quoted.push_str("&amp;"),
             control if control.is_control() => {
                 quoted.push_str(&control.escape_default().to_string().replace('\\', "\\\\"))
