@@ -44,7 +44,7 @@ fn a_refusal_has_the_drivers_reason() -> Result<()> {
         found.to_string().contains("CUDA_ERROR_NOT_SUPPORTED"),
         "{found}"
     );
-    assert!(graph.validate().is_valid());
+    assert_eq!(graph.validate().to_string(), "valid, with 1 operation");
     Ok(())
 }
 

@@ -270,9 +270,10 @@ impl fmt::Display for Validation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{}, with {} operations",
+            "{}, with {} operation{}",
             if self.is_valid() { "valid" } else { "invalid" },
-            self.op_count
+            self.op_count,
+            if self.op_count == 1 { "" } else { "s" }
         )?;
         self.errors
             .iter()
