@@ -1,5 +1,7 @@
 //! Graphs that are not one chain: built op by op, forked, nested and cloned.
 
+use std::collections::BTreeSet;
+
 use cuda_graph::{Enqueue, EnqueueExt, ErrorKind, Graph, Op, Result, current_stream};
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{assert_refused, capture, setup};
@@ -214,6 +216,35 @@ fn clones_go_their_own_ways() -> Result<()> {
     Ok(())
 }
 
+fn an_id_from_a_clone_does_not_name_an_op_that_its_sibling_gained() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let trace = Trace::new(&ctx, &k)?;
+    let (mut graph, shared) = chain(&mut stream, [trace.push(1)])?;
+    let mut clone = graph.try_clone()?;
+    let ours = graph.add(trace.push(2), &shared)?;
+    let theirs = clone.add(trace.push(3), &shared)?;
+    assert_eq!(BTreeSet::from([shared[0], ours, theirs]).len(), 3);
+    for (mut graph, own, other) in [(graph, ours, theirs), (clone, theirs, ours)] {
+        let refused = graph.add(trace.push(9), &[other]);
+        assert_refused(refused, ErrorKind::InvalidInput, &["another graph"]);
+        let last = graph.add(trace.push(4), &[shared[0], own])?;
+        assert_eq!(
+            Vec::from_iter(graph.nodes().iter().map(|node| node.id())),
+            [shared[0], own, last]
+        );
+        let mut exec = graph.instantiate()?.try_clone()?;
+        assert_refused(
+            exec.set(other, trace.push(9)),
+            ErrorKind::InvalidInput,
+            &["not of this exec"],
+        );
+        exec.set(shared[0], trace.push(5))?;
+        exec.set(own, trace.push(6))?;
+        assert_eq!(trace.of(&exec, &stream)?, 564);
+    }
+    Ok(())
+}
+
 cases![
     a_diamond_that_is_built_op_by_op_runs_by_its_edges,
     an_empty_op_joins_many_ops_to_many,
@@ -224,4 +255,5 @@ cases![
     a_fork_that_fails_is_still_joined,
     a_child_keeps_its_own_shape_and_its_place,
     clones_go_their_own_ways,
+    an_id_from_a_clone_does_not_name_an_op_that_its_sibling_gained,
 ];

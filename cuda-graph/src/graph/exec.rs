@@ -9,7 +9,7 @@ use cuda_graph_sys::CUgraphExec;
 use super::optimize::Optimized;
 use super::{Graph, GraphId};
 use crate::error::{Attempt, Error, Rejected, Result};
-use crate::op::{Layout, Lowered, Program};
+use crate::op::{Inherited, Layout, Lowered, Program};
 use crate::raw::{self, ExecFlags, RawExec, RawStream};
 use crate::resource::Context;
 use crate::stream::StreamHandle;
@@ -73,6 +73,8 @@ pub struct GraphExec {
     pub(super) flags: ExecFlags,
     /// The recordings whose ids name our ops: the one that we were built from, and the latest.
     pub(super) serials: [u64; 2],
+    /// The further ids of the graph that we were built from.
+    pub(super) inherited: Inherited,
     /// Whether `lowered` still tells which node runs which op.
     pub(super) nodes_known: bool,
     /// Whether `lowered` still has the handles of the conditions. A whole update brings others.
@@ -147,6 +149,7 @@ impl GraphExec {
             lowered,
             claims: program.claims(),
             serials: [program.serial; 2],
+            inherited: program.inherited.clone(),
             program,
             optimized,
             disabled: BTreeSet::new(),
@@ -245,7 +248,7 @@ impl GraphExec {
         let mut exec = self
             .build(graph, self.disabled.clone())
             .cannot("clone the exec")?;
-        exec.serials = self.serials;
+        (exec.serials, exec.inherited) = (self.serials, self.inherited.clone());
         Ok(exec)
     }
 

@@ -108,7 +108,7 @@ impl GraphExec {
             self.graph_of(Arc::clone(&self.program), optimized),
             self.disabled.clone(),
         )?;
-        fresh.serials = self.serials;
+        (fresh.serials, fresh.inherited) = (self.serials, self.inherited.clone());
         self.install(fresh);
         Ok(Update::Rebuilt { reason })
     }

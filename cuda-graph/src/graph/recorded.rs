@@ -208,6 +208,9 @@ impl Graph {
             program.check_lowerable()?;
         }
         (*unlocked(&mut self.lowered), self.optimized) = (None, None);
+        if Arc::get_mut(&mut self.program).is_none() {
+            Arc::make_mut(&mut self.program).part_from_copies();
+        }
         Ok(indices)
     }
 

@@ -199,7 +199,8 @@ impl GraphExec {
             self.layout(),
             id.number,
         );
-        match site.filter(|_| self.serials.contains(&id.serial)) {
+        let inherited = || self.inherited.contains(id) || self.program.inherited.contains(id);
+        match site.filter(|_| self.serials.contains(&id.serial) || inherited()) {
             None => Err(Error::invalid("the id is not of this exec's graph")),
             Some((site, op)) if site.is_in_body() && Builtin::is_loop_turn(op) => Err(Error::new(
                 ErrorKind::UpdateRefused,

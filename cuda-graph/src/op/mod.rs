@@ -25,7 +25,7 @@ pub use launch::{Dims, Launch};
 pub(crate) use layout::{Layout, Link};
 pub(crate) use lower::{Lowered, Site};
 pub use program::OpId;
-pub(crate) use program::Program;
+pub(crate) use program::{Inherited, Program};
 pub(crate) use recorder::{Position, Recorded, Recorder, raw_work};
 pub(crate) use side::Side;
 pub(crate) use signature::Value;

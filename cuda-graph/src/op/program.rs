@@ -27,11 +27,29 @@ impl OpId {
     };
 }
 
+/// The ids that a program has from graphs that it was a clone of: for each, its serial and how many
+/// numbers had been given out when the two parted.
+#[derive(Clone, Default)]
+pub(crate) struct Inherited(Vec<(u64, u32)>);
+
+impl Inherited {
+    #[inline]
+    fn serial_of(&self, number: u32) -> Option<u64> {
+        let (serial, _) = self.0.iter().find(|(_, end)| number < *end)?;
+        Some(*serial)
+    }
+
+    pub(crate) fn contains(&self, id: OpId) -> bool {
+        self.serial_of(id.number) == Some(id.serial)
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Program {
     pub(crate) context: Arc<RawContext>,
     /// Shared by a graph and its bodies, but not its children.
     pub(crate) serial: u64,
+    pub(crate) inherited: Inherited,
     /// In recorded order, each with its [`OpId::number`].
     nodes: Vec<(u32, Op)>,
     /// The edges as recorded.
@@ -54,6 +72,7 @@ impl Program {
         Self {
             context: Arc::clone(context),
             serial,
+            inherited: Inherited::default(),
             nodes: Vec::new(),
             order: Dag::default(),
             requested: Dag::default(),
@@ -75,10 +94,15 @@ impl Program {
 
     #[inline]
     pub(crate) fn id(&self, index: usize) -> OpId {
-        OpId {
-            serial: self.serial,
-            number: self.nodes[index].0,
-        }
+        let number = self.nodes[index].0;
+        let serial = self.inherited.serial_of(number).unwrap_or(self.serial);
+        OpId { serial, number }
+    }
+
+    /// Makes the ids of later ops differ from those that a copy of this program gives out.
+    pub(crate) fn part_from_copies(&mut self) {
+        self.inherited.0.push((self.serial, self.next_number()));
+        self.serial = Self::new_serial();
     }
 
     pub(crate) fn next_number(&self) -> u32 {
@@ -98,7 +122,8 @@ impl Program {
 
     /// The index of an op of this very level, in the recording `serial`.
     pub(crate) fn resolve(&self, id: OpId, serial: u64) -> Result<u32> {
-        match self.step_towards(id.number).filter(|_| id.serial == serial) {
+        let is_ours = id.serial == serial || self.inherited.contains(id);
+        match self.step_towards(id.number).filter(|_| is_ours) {
             Some((index, None)) => Ok(index as u32),
             _ => Err(Error::invalid(
                 "it depends on an op of another graph or body",
