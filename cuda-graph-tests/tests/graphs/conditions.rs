@@ -1,6 +1,6 @@
 //! Conditions that the user's own kernels set.
 
-use cuda_graph::{Condition, Enqueue, EnqueueExt, ErrorKind, Graph, Op, Result};
+use cuda_graph::{Condition, Enqueue, EnqueueExt, Error, ErrorKind, Graph, Op, Result};
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{assert_refused, capture, setup};
 
@@ -125,10 +125,26 @@ fn a_condition_is_refused_where_it_cannot_work() -> Result<()> {
     Ok(())
 }
 
+fn the_condition_of_a_body_that_failed_can_be_used_again() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let (trace, inner) = (Trace::new(&ctx, &k)?, Condition::new(1));
+    let graph = capture(&mut stream, |q| {
+        let failed = q.if_then(&Condition::new(1), |q| {
+            q.if_then(&inner, |q| q.enqueue(trace.push(1)))?;
+            Err::<(), _>(Error::other("given up"))
+        });
+        assert_refused(failed, ErrorKind::Other, &["given up"]);
+        q.if_then(&inner, |q| q.enqueue(trace.push(2)))
+    })?;
+    assert_eq!(trace.of(&graph.instantiate()?, &stream)?, 2);
+    Ok(())
+}
+
 cases![
     a_users_kernel_decides_a_branch,
     a_users_kernel_ends_a_loop_unless_the_limit_does_first,
     a_kernel_in_an_inner_body_breaks_out_of_a_loop,
     a_child_with_conditionals_stands_twice_in_a_graph_and_in_a_body,
     a_condition_is_refused_where_it_cannot_work,
+    the_condition_of_a_body_that_failed_can_be_used_again,
 ];

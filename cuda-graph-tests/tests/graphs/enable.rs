@@ -1,8 +1,8 @@
 //! Turning ops of an exec off and on.
 
-use cuda_graph::{Enqueue, EnqueueExt, Graph, Launch, Op, Result, Update};
+use cuda_graph::{Enqueue, EnqueueExt, ErrorKind, Graph, Launch, Op, Result, Update};
 use cuda_graph_tests::cases;
-use cuda_graph_tests::fixture::{capture, setup};
+use cuda_graph_tests::fixture::{assert_refused, capture, setup};
 
 use crate::rig::{Trace, add_with, assert_rebuilt, assert_updated, exec_of, launched, put, words};
 
@@ -93,8 +93,39 @@ fn an_op_stays_disabled_through_a_set_a_rebuild_and_a_clone() -> Result<()> {
     Ok(())
 }
 
+fn the_op_that_ends_a_loops_turn_cannot_be_changed() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let (flag, limit, [x]) = (ctx.buffer_from(&[1u32])?, ctx.loop_limit(3)?, words(&ctx));
+    let graph = capture(&mut stream, |q| {
+        q.while_loop(&flag, &limit, |q| q.enqueue(k.add(&x, 1)))
+    })?;
+    let nodes = graph.nodes();
+    let in_body = nodes.iter().filter(|node| node.parent().is_some());
+    let last = in_body.map(|node| node.id()).next_back().unwrap();
+    let mut exec = graph.instantiate()?;
+    for outcome in [exec.set_enabled(last, false), exec.set(last, k.add(&x, 9))] {
+        assert_refused(outcome, ErrorKind::UpdateRefused, &["each turn"]);
+    }
+    assert_eq!(launched(&exec, &stream, &x)?, [3]);
+    Ok(())
+}
+
+fn a_refresh_that_puts_another_kind_in_a_disabled_place_enables_it() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let [x] = words(&ctx);
+    let (mut exec, id) = exec_of(&ctx, k.add(&x, 1))?;
+    exec.set_enabled(id, false)?;
+    exec.refresh(|q| q.enqueue(k.add(&x, 2)).map(drop))?;
+    assert_eq!(launched(&exec, &stream, &x)?, [0]);
+    exec.refresh(|q| q.enqueue(Op::fill(&x, 7)).map(drop))?;
+    assert_eq!(launched(&exec, &stream, &x)?, [7]);
+    Ok(())
+}
+
 cases![
     ops_inside_a_body_are_set_and_disabled,
     disabled_ops_do_nothing_until_they_are_enabled,
     an_op_stays_disabled_through_a_set_a_rebuild_and_a_clone,
+    the_op_that_ends_a_loops_turn_cannot_be_changed,
+    a_refresh_that_puts_another_kind_in_a_disabled_place_enables_it,
 ];

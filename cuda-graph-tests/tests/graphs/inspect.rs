@@ -25,7 +25,7 @@ fn tour() -> Result<Graph> {
             Op::upload(&[1], &x),
             Op::host(|| {}),
             Op::record(&event),
-            Op::wait(&event),
+            Op::wait(&ctx.event()?),
             Op::child(&child),
         ] {
             q.enqueue(op)?;

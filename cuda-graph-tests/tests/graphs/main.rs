@@ -6,6 +6,7 @@ mod conditions;
 mod control;
 mod enable;
 mod inspect;
+mod joining;
 mod nodes;
 mod races;
 mod rig;
@@ -18,6 +19,7 @@ mod whole;
 fn main() -> std::process::ExitCode {
     cuda_graph_tests::run([
         shape::cases(),
+        joining::cases(),
         nodes::cases(),
         attributes::cases(),
         control::cases(),

@@ -1,9 +1,9 @@
 //! The context's queries, priorities and slots.
 
-use std::sync::{Arc, Barrier, Mutex};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::thread;
 
-use cuda_graph::{Context, Enqueue, Error, ErrorKind, Op, Result, sys};
+use cuda_graph::{CaptureMode, Context, Enqueue, Error, ErrorKind, Op, Result, sys};
 use cuda_graph_tests::fixture::{assert_refused, setup, without_leaks};
 use cuda_graph_tests::{cases, raw};
 
@@ -144,6 +144,31 @@ fn a_device_with_no_pools_allocates_all_the_same() -> Result<()> {
     })
 }
 
+fn a_stream_that_is_dropped_during_a_capture_outlives_its_slots() -> Result<()> {
+    /// A library's handle, which uses its stream as it goes.
+    struct Handle(usize, mpsc::Sender<sys::CUresult>);
+    impl Drop for Handle {
+        fn drop(&mut self) {
+            // SAFETY: a stream outlives its slots.
+            let answer = unsafe { sys::cuStreamSynchronize(self.0 as sys::CUstream) };
+            self.1.send(answer).unwrap();
+        }
+    }
+    without_leaks(|| {
+        let ctx = Context::new(0)?;
+        let (mut stream, other, (tell, answers)) = (ctx.stream()?, ctx.stream()?, mpsc::channel());
+        other.slot(|| Ok(Handle(other.as_raw() as usize, tell)))?;
+        let capture = stream.begin_capture(CaptureMode::Global)?;
+        drop(other);
+        ctx.stream()?.synchronize()?;
+        assert!(answers.try_recv().is_err());
+        drop(capture);
+        drop((stream, ctx));
+        assert_eq!(answers.try_recv(), Ok(sys::CUresult::CUDA_SUCCESS));
+        Ok(())
+    })
+}
+
 cases![
     the_queries_agree_with_the_driver,
     the_context_is_the_primary_one_that_other_libraries_use,
@@ -153,4 +178,5 @@ cases![
     racing_threads_get_one_value_from_a_slot,
     slots_are_made_and_dropped_with_the_context_current_and_after_its_work,
     a_device_with_no_pools_allocates_all_the_same: HostDriver + Env("HOST_DRIVER_POOLS", "0"),
+    a_stream_that_is_dropped_during_a_capture_outlives_its_slots,
 ];

@@ -1,5 +1,8 @@
 //! The machine fails: no device, no memory, a kernel's fault.
 
+use std::sync::{Arc, Barrier};
+use std::thread;
+
 use cuda_graph::sys::CUresult;
 use cuda_graph::{CaptureMode, Context, Enqueue, ErrorKind, Launch, Op, Result, current_stream};
 use cuda_graph_tests::fixture::{assert_refused, setup};
@@ -117,6 +120,32 @@ fn after_a_kernels_fault_errors_say_that_the_context_is_lost_and_drops_finish() 
     Ok(())
 }
 
+fn a_callback_that_is_running_outlives_a_fault_on_another_stream() -> Result<()> {
+    let (ctx, mut stream, basic) = setup()?;
+    let (mut faulty, meeting) = (ctx.stream()?, Arc::new(Barrier::new(2)));
+    // SAFETY: the kernel touches nothing.
+    let trap = unsafe {
+        let kernel = basic.module.kernel::<()>("trap_now")?;
+        kernel.call(Launch::new(1, 1), ())
+    };
+    let (held, watch) = (Arc::clone(&meeting), Arc::downgrade(&meeting));
+    stream.enqueue(Op::host(move || {
+        held.wait();
+        held.wait();
+    }))?;
+    let waiter = stream.handle();
+    let waiter = thread::spawn(move || waiter.synchronize());
+    meeting.wait();
+    faulty.enqueue(trap)?;
+    assert_refused(faulty.synchronize(), ErrorKind::ContextLost, &[]);
+    assert_refused(stream.is_idle(), ErrorKind::ContextLost, &[]);
+    let owners = watch.strong_count();
+    meeting.wait();
+    drop(waiter.join());
+    assert_eq!(owners, 2);
+    Ok(())
+}
+
 cases![
     running_out_of_memory_says_what_to_do_and_spares_a_capture: NotUnderSanitizer,
     a_device_past_the_last_is_refused,
@@ -126,4 +155,5 @@ cases![
     an_unknown_error_code_is_reported_with_its_call_and_op: HostDriver,
     after_a_kernels_fault_errors_say_that_the_context_is_lost_and_drops_finish:
         Isolated + NotUnderSanitizer,
+    a_callback_that_is_running_outlives_a_fault_on_another_stream: HostDriver + Isolated,
 ];

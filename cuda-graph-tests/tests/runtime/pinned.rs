@@ -2,11 +2,11 @@
 
 use std::mem;
 
-use cuda_graph::{Context, Enqueue, ErrorKind::Busy, Graph, Op, Result};
+use cuda_graph::{Buffer, Context, Enqueue, ErrorKind::Busy, Graph, Op, Result};
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{Gate, assert_refused, capture, setup};
 
-use crate::common::{LONG, chain, elsewhere, exec_of};
+use crate::common::{LONG, chain, elsewhere, exec_of, unwind};
 
 fn each_step_sees_its_own_input() -> Result<()> {
     let (ctx, mut stream, basic) = setup()?;
@@ -173,6 +173,31 @@ fn a_live_or_forgotten_guard_refuses_every_other_use() -> Result<()> {
     Ok(())
 }
 
+fn a_destructor_that_panics_in_an_update_leaves_the_memory_guarded() -> Result<()> {
+    struct Bomb(#[expect(dead_code, reason = "it owns the memory")] Buffer<u32>);
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            unwind();
+        }
+    }
+    let ctx = Context::new(0)?;
+    let (stream, owner) = (ctx.stream()?, ctx.buffer_from(&[1u32])?);
+    // SAFETY: the owner is the allocation itself.
+    let source = unsafe { Buffer::<u32>::from_raw(&ctx, owner.as_raw(), 1, Bomb(owner)) }?;
+    let (old, new) = (ctx.pinned_zeroed(1)?, ctx.pinned_zeroed(1)?);
+    let mut graph = Graph::new(&ctx);
+    let id = graph.add(Op::copy(&source, &old), &[])?;
+    let mut exec = graph.instantiate()?;
+    drop(source);
+    exec.set(id, Op::copy(&ctx.buffer_from(&[2u32])?, &new))?;
+    let guard = new.lock()?;
+    assert_refused(exec.launch(&stream), Busy, &[]);
+    drop(guard);
+    exec.launch(&stream)?;
+    assert_eq!(*new.lock()?, [2]);
+    Ok(())
+}
+
 cases![
     each_step_sees_its_own_input,
     the_guard_waits_for_writes_on_every_stream,
@@ -182,4 +207,5 @@ cases![
     try_lock_refuses_where_lock_would_wait,
     the_guard_does_not_wait_for_later_work,
     a_live_or_forgotten_guard_refuses_every_other_use,
+    a_destructor_that_panics_in_an_update_leaves_the_memory_guarded,
 ];

@@ -179,6 +179,19 @@ fn a_capture_that_races_with_launches_records_none_of_them() -> Result<()> {
     Ok(())
 }
 
+fn a_watched_exec_is_ready_while_later_work_is_held_up() -> Result<()> {
+    let (ctx, mut stream, basic) = setup()?;
+    let (x, behind) = (ctx.buffer_zeroed(1)?, ctx.event()?);
+    let exec = exec_of(&ctx, [basic.add(&x, 1)])?;
+    assert!(exec.is_ready()?);
+    exec.launch(&stream)?;
+    stream.enqueue(Op::record(&behind))?;
+    let _gate = Gate::shut(&stream)?;
+    behind.synchronize()?;
+    assert!(exec.is_ready()?);
+    Ok(())
+}
+
 cases![
     one_exec_never_overlaps_itself_across_threads_and_streams,
     each_state_may_be_reached_on_another_thread,
@@ -190,4 +203,5 @@ cases![
     the_driver_instantiates_a_lazy_exec_exactly_once: HostDriver,
     a_failed_lazy_instantiation_is_reported_to_every_launch,
     a_capture_that_races_with_launches_records_none_of_them,
+    a_watched_exec_is_ready_while_later_work_is_held_up,
 ];
