@@ -93,8 +93,8 @@ fn compare_logits(eager: &Eager, replayed: &mut Replayed) -> Result<bool> {
 
 /// Fills tensors of many sizes with NaN and frees half, so that a stale address in a graph shows.
 fn churn(device: &Device) -> Result<Vec<Tensor>> {
-    let nans = |power| Tensor::from_vec(vec![f32::NAN; 1 << power], 1 << power, device);
-    let sizes = (1..20).flat_map(|power| [power; 2]);
+    let nans = |len: usize| Tensor::from_vec(vec![f32::NAN; len], len, device);
+    let sizes = (1..20).flat_map(|power| [1 << power; 2]);
     let tensors = sizes.map(nans).collect::<candle_core::Result<Vec<_>>>()?;
     Ok(tensors.into_iter().step_by(2).collect())
 }
