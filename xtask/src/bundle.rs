@@ -94,24 +94,34 @@ fn select<'w>(workspace: &'w Workspace, only: &[&str]) -> Result<Vec<&'w Target>
     Ok(targets)
 }
 
+/// The arguments that make cargo build `targets`.
+fn selection(workspace: &Workspace, targets: &[&Target]) -> Result<Vec<String>> {
+    let package = workspace.package(TESTS_PACKAGE)?;
+    let mut selection: Vec<String> = workspace::test_features(package).collect();
+    for target in targets {
+        selection.extend(place(target).map(|(kind, _)| format!("--{kind}={}", target.name)));
+        let features = target.required_features.iter();
+        selection.extend(features.map(|name| format!("--features={name}")));
+    }
+    Ok(selection)
+}
+
 /// Returns each program's path in the bundle and where cargo put it.
 fn build(workspace: &Workspace, targets: &[&Target]) -> Result<Vec<(PathBuf, PathBuf)>> {
     let sh = &workspace.sh;
-    let mut selection: Vec<String> =
-        workspace::test_features(workspace.package(TESTS_PACKAGE)?).collect();
-    for target in targets {
-        selection.extend(place(target).map(|(kind, _)| format!("--{kind}={}", target.name)));
-        selection.extend(
-            target
-                .required_features
-                .iter()
-                .map(|name| format!("--features={name}")),
-        );
+    // Nothing times the tests, so their own code is built for size.
+    let small = format!("--config=profile.release.package.{TESTS_PACKAGE}.opt-level='s'");
+    let (tests, others): (Vec<&Target>, _) = targets.iter().partition(|target| target.is_test());
+    let mut built = Vec::new();
+    for (group, profile) in [(others, None), (tests, Some(small))] {
+        if !group.is_empty() {
+            let selection = selection(workspace, &group)?;
+            built.extend(workspace::executables(cmd!(
+                sh,
+                "cargo build --release {profile...} --package {TESTS_PACKAGE} {selection...}"
+            ))?);
+        }
     }
-    let built = workspace::executables(cmd!(
-        sh,
-        "cargo build --release --package {TESTS_PACKAGE} {selection...}"
-    ))?;
 
     // `run` only starts other programs, so it is not worth an optimized build.
     let (_, run) = workspace::executables(cmd!(sh, "cargo build --package suite --bin run"))?
