@@ -89,7 +89,8 @@ pub use error::{BoxError, Error, ErrorKind, Rejected, Result};
 pub use graph::{
     CaptureMode, EarlyTrigger, Edge, EdgeCause, EnqueueExt, Finding, FindingKind, Foreign,
     ForeignOutput, Fork, Graph, GraphCapture, GraphExec, GraphId, InstantiateOptions, LazyExec,
-    LoopLimit, Node, OptimizeOptions, Predicate, Profile, Report, Scope, Update, Validation,
+    LoopLimit, Node, OptimizeOptions, OptimizeReport, Predicate, Profile, Scope, Update,
+    Validation,
 };
 pub use graph::{Difference, ReplayCheck, ReplayReport};
 pub use op::{
@@ -97,7 +98,7 @@ pub use op::{
     Out, Param, Rows, Signature,
 };
 pub use resource::{
-    Buffer, Context, Event, FullEdge, GraphMemory, Module, PinnedBuffer, PinnedGuard, Storage,
+    Buffer, Context, Event, FullEdgeReason, GraphMemory, Module, PinnedBuffer, PinnedGuard, Storage,
 };
 pub use stream::{
     PerThreadStream, Stream, StreamHandle, current_stream, set_current_stream, with_current_stream,

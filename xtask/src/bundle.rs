@@ -110,7 +110,7 @@ fn selection(workspace: &Workspace, targets: &[&Target]) -> Result<Vec<String>> 
 fn build(workspace: &Workspace, targets: &[&Target]) -> Result<Vec<(PathBuf, PathBuf)>> {
     let sh = &workspace.sh;
     // Nothing times the tests, so their own code is built for size.
-    let small = format!("--config=profile.release.package.{TESTS_PACKAGE}.opt-level='s'");
+    let small = format!("--config=profile.release.package.{TESTS_PACKAGE}.opt-level='z'");
     let (tests, others): (Vec<&Target>, _) = targets.iter().partition(|target| target.is_test());
     let mut built = Vec::new();
     for (group, profile) in [(others, None), (tests, Some(small))] {

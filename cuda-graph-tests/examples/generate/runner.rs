@@ -4,7 +4,9 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use cuda_graph::{CaptureMode, Context, Enqueue, GraphExec, Op, PinnedBuffer, Report, Stream};
+use cuda_graph::{
+    CaptureMode, Context, Enqueue, GraphExec, Op, OptimizeReport, PinnedBuffer, Stream,
+};
 
 use super::decoder::Decoder;
 
@@ -41,7 +43,7 @@ pub struct Runner<'a> {
     decoder: &'a Decoder,
     stream: Stream,
     exec: Option<GraphExec>,
-    report: Option<Report>,
+    report: Option<OptimizeReport>,
     /// Where tokens arrive. Each has a lock of its own, which waits for that token alone.
     slots: Vec<PinnedBuffer<u32>>,
 }
@@ -71,7 +73,7 @@ impl<'a> Runner<'a> {
     }
 
     /// What the optimizer did, if it ran.
-    pub fn report(&self) -> Option<&Report> {
+    pub fn report(&self) -> Option<&OptimizeReport> {
         self.report.as_ref()
     }
 

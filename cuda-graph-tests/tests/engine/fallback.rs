@@ -2,11 +2,11 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
-use cuda_graph::engine::CacheOptions;
 use cuda_graph::engine::Phase::{Capture, Fallback, WarmUp};
+use cuda_graph::engine::{CacheOptions, GraphCache};
 use cuda_graph::sys::CUresult;
-use cuda_graph::{Error, ErrorKind, Result, StreamHandle};
-use cuda_graph_tests::fixture::{assert_refused, without_leaks};
+use cuda_graph::{Enqueue, EnqueueExt, Error, ErrorKind, Op, Result, StreamHandle};
+use cuda_graph_tests::fixture::{assert_refused, setup, without_leaks};
 use cuda_graph_tests::{cases, host_driver};
 
 use crate::rig::{Rig, no_warm_up};
@@ -113,6 +113,27 @@ fn a_driver_that_fails_anywhere_in_a_capture_never_doubles_the_work() -> Result<
     Ok(())
 }
 
+fn a_step_with_a_race_stays_eager() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    let (x, mut cache) = (
+        ctx.buffer_zeroed(1)?,
+        GraphCache::new(&ctx, CacheOptions::new())?,
+    );
+    for _ in 0..8 {
+        cache.run(&stream, &(), 1, |q, _| {
+            q.enqueue(Op::fill(&x, 1))?;
+            q.fork(|fork| {
+                fork.branch(|q| q.enqueue(basic.add(&x, 1)))?;
+                fork.branch(|q| q.enqueue(basic.mul(&x, 10)))
+            })
+        })?;
+        assert_eq!(stream.read(&x)?, [20]);
+    }
+    let reason = cache.fallback_reason(&(), 1).unwrap().to_string();
+    assert!(reason.contains("nothing orders them"), "{reason}");
+    Ok(())
+}
+
 cases![
     a_fallback_does_the_work_once_and_keeps_the_reason,
     invalidating_a_key_tries_its_capture_again,
@@ -122,4 +143,5 @@ cases![
     a_step_that_also_fails_eagerly_is_captured_once_it_works,
     a_panic_in_a_capture_leaves_the_cache_and_the_stream_usable,
     a_driver_that_fails_anywhere_in_a_capture_never_doubles_the_work: HostDriver,
+    a_step_with_a_race_stays_eager,
 ];

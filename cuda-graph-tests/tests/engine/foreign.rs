@@ -3,7 +3,9 @@
 use cuda_graph::engine::Phase::{Capture, Fallback};
 use cuda_graph::engine::{CacheOptions, GraphCache};
 use cuda_graph::sys::{self, CUresult, CUstream};
-use cuda_graph::{Buffer, Context, EnqueueExt, Foreign, OptimizeOptions, Result, StreamHandle};
+use cuda_graph::{
+    Buffer, Context, Enqueue, EnqueueExt, Foreign, OptimizeOptions, Result, StreamHandle,
+};
 use cuda_graph_tests::{cases, raw::check};
 
 use crate::rig::{Rig, no_warm_up};
@@ -142,6 +144,36 @@ fn a_library_that_ignores_its_stream_runs_eagerly() -> Result<()> {
     unsafe { assert_falls_back(&mut Rig::new(no_warm_up())?, "recorded nothing", |_| {}) }
 }
 
+fn a_graph_that_allocates_more_than_the_cap_evicts_nothing() -> Result<()> {
+    let (ctx, stream, basic) = cuda_graph_tests::fixture::setup()?;
+    ctx.trim_memory()?;
+    let (x, mut cache) = (
+        ctx.buffer_zeroed(1)?,
+        GraphCache::new(&ctx, no_warm_up().max_bytes(2 * PIECE))?,
+    );
+    for key in 0..10 {
+        cache.run(&stream, &key, 1, |q, _| {
+            q.enqueue(basic.add(&x, 1)).map(drop)
+        })?;
+    }
+    // SAFETY: the memory is freed at once, unused.
+    cache.run(&stream, &99, 1, |q, _| unsafe {
+        let allocate = |raw| {
+            let mut address = 0;
+            check(sys::cuMemAllocAsync(&mut address, 5 * PIECE, raw));
+            check(sys::cuMemFreeAsync(address, raw));
+            Ok(())
+        };
+        q.foreign(Foreign::new("large"), allocate).map(drop)
+    })?;
+    let stats = cache.stats();
+    assert_eq!(
+        (stats.graphs(), stats.evictions(), stats.fallbacks()),
+        (10, 0, 1)
+    );
+    Ok(())
+}
+
 cases![
     allocating_steps_replay_on_the_per_thread_stream,
     the_drivers_graph_memory_counts_towards_the_cap,
@@ -149,4 +181,5 @@ cases![
     an_upload_from_pinned_memory_is_replayed,
     a_library_that_breaks_the_capture_runs_eagerly,
     a_library_that_ignores_its_stream_runs_eagerly,
+    a_graph_that_allocates_more_than_the_cap_evicts_nothing,
 ];

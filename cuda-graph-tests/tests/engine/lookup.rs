@@ -175,6 +175,19 @@ fn options_that_leave_no_room_are_refused() -> Result<()> {
     Ok(())
 }
 
+fn a_run_after_clear_still_follows_the_earlier_stream() -> Result<()> {
+    let (ctx, first, basic) = setup()?;
+    let (second, x) = (ctx.stream()?, ctx.buffer_zeroed(1)?);
+    let mut cache = GraphCache::new(&ctx, CacheOptions::new())?;
+    cache.run(&first, &(), 1, |q, _| {
+        q.enqueue(basic.slow_add(&x, 1, 2000))
+    })?;
+    cache.clear();
+    cache.run(&second, &(), 1, |q, _| q.enqueue(basic.mul(&x, 10)))?;
+    assert_eq!(second.read(&x)?, [10]);
+    Ok(())
+}
+
 cases![
     a_step_warms_up_is_captured_and_is_then_not_called,
     batches_share_the_graph_of_their_bucket_and_keys_do_not,
@@ -188,4 +201,5 @@ cases![
     a_capturing_stream_is_refused_and_its_capture_survives,
     a_stream_of_another_device_is_refused: TwoDevices,
     options_that_leave_no_room_are_refused,
+    a_run_after_clear_still_follows_the_earlier_stream,
 ];

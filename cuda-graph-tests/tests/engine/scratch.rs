@@ -131,6 +131,26 @@ fn scratch_above_the_cap_is_not_kept() -> Result<()> {
     Ok(())
 }
 
+fn an_arena_that_leaves_no_room_for_a_graph_shrinks() -> Result<()> {
+    const CAP: usize = 1 << 20;
+    let (ctx, stream, basic) = setup()?;
+    let mut cache = GraphCache::new(&ctx, CacheOptions::new().max_bytes(CAP))?;
+    cache.run(&stream, &"huge", 1, |q, step| {
+        q.enqueue(Op::fill(&step.scratch::<u8>(CAP)?, 1))
+    })?;
+    let x = ctx.buffer_zeroed(1)?;
+    for _ in 0..4 {
+        cache.run(&stream, &"small", 1, |q, _| q.enqueue(basic.add(&x, 1)))?;
+    }
+    let stats = cache.stats();
+    assert_eq!(
+        (stats.hits(), stats.fallbacks(), stats.scratch_bytes()),
+        (2, 0, 0)
+    );
+    assert_eq!(stream.read(&x)?, [4]);
+    Ok(())
+}
+
 cases![
     eight_buckets_use_the_scratch_of_the_largest,
     precapturing_or_sizing_the_arena_captures_each_bucket_once,
@@ -138,4 +158,5 @@ cases![
     a_queued_launch_keeps_the_arena_that_is_replaced,
     scratch_is_aligned_and_may_be_empty,
     scratch_above_the_cap_is_not_kept,
+    an_arena_that_leaves_no_room_for_a_graph_shrinks,
 ];

@@ -122,8 +122,8 @@ fn eager_work_of_each_kind_runs_once_or_not_at_all() {
 
 fn a_long_queue_is_released_on_the_way() {
     sweep(|t| {
-        // Each 64th submission looks for finished work.
-        (0..126).try_for_each(|_| t.adds(1, || (&t.stream).enqueue(t.add(1))).map(drop))?;
+        // Each 256th submission looks for finished work.
+        (0..510).try_for_each(|_| t.adds(1, || (&t.stream).enqueue(t.add(1))).map(drop))?;
         t.arm();
         (0..4).try_for_each(|_| t.adds(1, || Piece::Copy.enqueue(t, &mut &t.stream, 1)))
     });

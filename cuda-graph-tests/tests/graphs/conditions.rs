@@ -140,6 +140,19 @@ fn the_condition_of_a_body_that_failed_can_be_used_again() -> Result<()> {
     Ok(())
 }
 
+fn a_condition_is_not_used_again_by_a_later_recording() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let ([x], condition, mut graph) = (words(&ctx), Condition::new(1), Graph::new(&ctx));
+    graph.record(&[], |q| {
+        q.if_then(&condition, |q| q.enqueue(Op::fill(&x, 1)))
+    })?;
+    let again = graph.record(&[], |q| q.if_then(&condition, |q| q.enqueue(Op::empty())));
+    assert_refused(again, ErrorKind::InvalidInput, &["already decides"]);
+    graph.instantiate()?.launch(&stream)?;
+    assert_eq!(stream.read(&x)?, [1]);
+    Ok(())
+}
+
 cases![
     a_users_kernel_decides_a_branch,
     a_users_kernel_ends_a_loop_unless_the_limit_does_first,
@@ -147,4 +160,5 @@ cases![
     a_child_with_conditionals_stands_twice_in_a_graph_and_in_a_body,
     a_condition_is_refused_where_it_cannot_work,
     the_condition_of_a_body_that_failed_can_be_used_again,
+    a_condition_is_not_used_again_by_a_later_recording,
 ];

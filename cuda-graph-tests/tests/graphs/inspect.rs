@@ -70,7 +70,7 @@ fn nodes_tell_their_kind_label_kernel_and_parent() -> Result<()> {
 fn edges_tell_their_ends_and_their_cause() -> Result<()> {
     let graph = tour()?;
     let (nodes, edges) = (graph.nodes(), graph.edges());
-    let summary = |at: usize| (edges[at].from(), edges[at].to(), edges[at].cause());
+    let summary = |at: usize| (edges[at].source(), edges[at].target(), edges[at].cause());
     assert_eq!(edges.len(), 11);
     assert_eq!(
         summary(0),

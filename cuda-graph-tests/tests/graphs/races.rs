@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cuda_graph::{Buffer, Graph, Op, Result};
+use cuda_graph::{Buffer, Graph, Op, Result, Rows};
 use cuda_graph_tests::fixture::{Basic, setup};
 use cuda_graph_tests::{cases, under_sanitizer};
 use fastrand::Rng;
@@ -112,4 +112,31 @@ fn the_race_check_agrees_with_brute_force_on_random_graphs() -> Result<()> {
     Ok(())
 }
 
-cases![the_race_check_agrees_with_brute_force_on_random_graphs];
+fn a_race_is_found_among_many_rows() -> Result<()> {
+    const ROWS: usize = 60_000;
+    let (ctx, ..) = setup()?;
+    let (from, to) = (
+        ctx.buffer_zeroed::<u8>(4 * ROWS)?,
+        ctx.buffer_zeroed(4 * ROWS)?,
+    );
+    let mut graph = Graph::new(&ctx);
+    // The second copy begins on the last row of the first.
+    graph.add(
+        Op::copy_2d(&from, &to, Rows::new(ROWS, 1).pitches(2, 2)),
+        &[],
+    )?;
+    let last = 2 * (ROWS - 1);
+    graph.add(
+        Op::copy_2d(&from, &to.slice(last..)?, Rows::new(ROWS, 1).pitches(2, 2)),
+        &[],
+    )?;
+    let validation = graph.validate();
+    let bytes: Vec<_> = validation.errors().iter().map(|it| it.bytes()).collect();
+    assert_eq!(bytes, [Some(last..last + 1)]);
+    Ok(())
+}
+
+cases![
+    the_race_check_agrees_with_brute_force_on_random_graphs,
+    a_race_is_found_among_many_rows,
+];

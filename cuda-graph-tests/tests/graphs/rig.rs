@@ -150,6 +150,6 @@ pub fn edges(graph: &Graph) -> String {
     let pairs = graph
         .edges()
         .into_iter()
-        .map(|edge| format!("{}>{}", name(edge.from()), name(edge.to())));
+        .map(|edge| format!("{}>{}", name(edge.source()), name(edge.target())));
     Vec::from_iter(pairs).join(" ")
 }

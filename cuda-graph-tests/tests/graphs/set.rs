@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use cuda_graph::{Enqueue, ErrorKind, Graph, Launch, Op, Result, Rows};
+use cuda_graph::{Arg, Dynamic, Enqueue, ErrorKind, Graph, Launch, Op, Result, Rows};
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{Gate, assert_refused, capture, setup};
 
@@ -242,6 +242,43 @@ fn a_refused_change_leaves_the_exec_as_it_was() -> Result<()> {
     Ok(())
 }
 
+fn an_op_may_repeat_its_dependencies_but_not_gain_one() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    let ([x, y, z], mut graph) = (words(&ctx), Graph::new(&ctx));
+    let first = graph.add(basic.add(&x, 1), &[])?;
+    let unrelated = graph.add(basic.add(&y, 1), &[])?;
+    let last = graph.add(basic.add(&z, 1), &[first])?;
+    let mut exec = graph.instantiate()?;
+    assert_updated(exec.set(last, basic.add(&z, 2).after(first))?, 1);
+    let refused = exec.set(last, basic.add(&z, 3).after(unrelated));
+    assert_refused(refused, ErrorKind::UpdateRefused, &["asks to follow"]);
+    assert_eq!(launched(&exec, &stream, &z)?, [2]);
+    Ok(())
+}
+
+fn a_value_of_another_size_is_refused_however_alike_the_call_is() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    let ([x], add) = (words(&ctx), basic.module.kernel::<Dynamic>("add")?);
+    // SAFETY: the kernel updates the one element of x.
+    let call = |by| unsafe {
+        add.call(
+            Launch::linear(1),
+            vec![Arg::write(&x), by, Arg::value(1u32)],
+        )
+    };
+    let (mut exec, id) = exec_of(&ctx, call(Arg::value(1u32)))?;
+    let refusal = ["takes 4 bytes, but 8"];
+    assert_refused(
+        exec.set(id, call(Arg::value(1u64))),
+        ErrorKind::InvalidInput,
+        &refusal,
+    );
+    let refreshed = exec.refresh(|q| q.enqueue(call(Arg::value(1u64))).map(drop));
+    assert_refused(refreshed, ErrorKind::InvalidInput, &refusal);
+    assert_eq!(launched(&exec, &stream, &x)?, [1]);
+    Ok(())
+}
+
 cases![
     a_kernel_takes_other_values_buffers_grids_and_functions,
     a_copy_takes_other_buffers_and_lengths,
@@ -255,4 +292,6 @@ cases![
     a_wait_takes_another_event,
     a_child_is_replaced_in_place_or_by_a_rebuild,
     a_refused_change_leaves_the_exec_as_it_was,
+    an_op_may_repeat_its_dependencies_but_not_gain_one,
+    a_value_of_another_size_is_refused_however_alike_the_call_is,
 ];

@@ -258,6 +258,50 @@ fn copies_change_their_memory_and_their_rows_in_a_whole_update() -> Result<()> {
     Ok(())
 }
 
+fn a_graph_whose_ids_mean_other_ops_is_refused() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let ([x, y], mut first) = (words(&ctx), None);
+    let graph = capture(&mut stream, |q| {
+        let failed = q.if_then(&x, |q| {
+            q.enqueue(Op::fill(&x, 9))?;
+            q.enqueue(Op::upload(&[1, 2, 3], &x))
+        });
+        assert!(failed.is_err());
+        first = Some(q.enqueue(Op::fill(&x, 1))?);
+        q.enqueue(Op::fill(&y, 2))
+    })?;
+    let mut exec = graph.instantiate()?;
+    let (clean, _) = chain(&mut stream, [Op::fill(&x, 3), Op::fill(&y, 4)])?;
+    assert_refused(
+        exec.update(&clean),
+        ErrorKind::UpdateRefused,
+        &["another id"],
+    );
+    exec.set_enabled(first.unwrap(), false)?;
+    assert_eq!(
+        (launched(&exec, &stream, &x)?[0], stream.read(&y)?[0]),
+        (0, 2)
+    );
+    Ok(())
+}
+
+fn a_plain_exec_does_not_take_a_graph_that_needs_its_optimized_edges() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let [x, y] = words(&ctx);
+    let two_fills = |second| -> Result<Graph> {
+        let mut graph = Graph::new(&ctx);
+        graph.add(Op::fill(&x, 1), &[])?;
+        graph.add(Op::fill(second, 2), &[])?;
+        Ok(graph)
+    };
+    let (mut exec, ordered) = (two_fills(&y)?.instantiate()?, two_fills(&x)?.optimize()?);
+    assert_rebuilt(exec.update_or_rebuild(ordered)?, "optimized edges");
+    for _ in 0..20 {
+        assert_eq!(launched(&exec, &stream, &x)?, [2]);
+    }
+    Ok(())
+}
+
 cases![
     every_kind_of_node_takes_its_part_of_an_update,
     a_captured_fork_is_updated_from_a_recorded_one,
@@ -269,4 +313,6 @@ cases![
     update_or_rebuild_says_which_it_did,
     launches_on_two_streams_stay_in_order_across_a_rebuild,
     copies_change_their_memory_and_their_rows_in_a_whole_update,
+    a_graph_whose_ids_mean_other_ops_is_refused,
+    a_plain_exec_does_not_take_a_graph_that_needs_its_optimized_edges,
 ];

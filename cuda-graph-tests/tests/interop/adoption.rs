@@ -5,8 +5,8 @@ use std::{ptr, thread};
 
 use cuda_graph::sys::CU_STREAM_PER_THREAD;
 use cuda_graph::{
-    Buffer, Context, Enqueue, ErrorKind, FindingKind, FullEdge, Graph, InOut, Kernel, Launch, Op,
-    Result, Stream,
+    Buffer, Context, Enqueue, ErrorKind, FindingKind, FullEdgeReason, Graph, InOut, Kernel, Launch,
+    Op, Result, Stream,
 };
 use cuda_graph_tests::fixture::{assert_refused, capture, without_leaks};
 use cuda_graph_tests::raw;
@@ -176,7 +176,10 @@ fn an_adopted_graph_launches_updates_and_keeps_its_owner() -> Result<()> {
 
 fn an_adopted_function_gains_programmatic_edges_with_its_ptx() -> Result<()> {
     let (it, mut stream) = rig()?;
-    for (ptx, full_because) in [(Some(kernels::BASIC), None), (None, Some(FullEdge::NoPtx))] {
+    for (ptx, full_because) in [
+        (Some(kernels::BASIC), None),
+        (None, Some(FullEdgeReason::NoPtx)),
+    ] {
         let module = raw::Context::new(0).load_module(kernels::BASIC);
         let function = module.function("mul_u32");
         // SAFETY: the owner keeps the function, which came from that PTX.

@@ -134,8 +134,33 @@ fn what_would_break_their_capture_is_refused() -> Result<()> {
     await_release(&witness)
 }
 
+fn a_library_built_on_us_sees_that_foreign_work_is_captured() -> Result<()> {
+    let (ctx, mut stream, basic) = cuda_graph_tests::fixture::setup()?;
+    let x = ctx.buffer_zeroed::<u32>(1)?;
+    let inner = capture(&mut stream, |q| q.enqueue(basic.add(&x, 5)))?;
+    let exec = inner.try_clone()?.instantiate()?;
+    // SAFETY: the view ends with the closure, and the child touches only x.
+    let outer = capture(&mut stream, |q| unsafe {
+        q.foreign(writing(&x), |raw| {
+            let mut view = Stream::from_raw(&ctx, raw, ())?;
+            assert_refused(
+                view.enqueue(basic.add(&x, 1)),
+                ErrorKind::Capturing,
+                &["add_to_capture"],
+            );
+            assert_refused(exec.launch(&view), ErrorKind::Capturing, &[]);
+            assert_refused(view.synchronize(), ErrorKind::Capturing, &[]);
+            Ok(inner.add_to_capture(&view)?)
+        })
+    })?;
+    outer.instantiate()?.launch(&stream)?;
+    assert_eq!(stream.read(&x)?, [5]);
+    Ok(())
+}
+
 cuda_graph_tests::cases![
     their_graph_runs_ours_in_order_and_keeps_all_that_it_uses,
     their_graph_keeps_the_slots_of_our_context,
     what_would_break_their_capture_is_refused,
+    a_library_built_on_us_sees_that_foreign_work_is_captured,
 ];

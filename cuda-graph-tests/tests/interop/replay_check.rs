@@ -67,7 +67,9 @@ fn work_that_escapes_the_capture_is_found() -> Result<()> {
         "{report}"
     );
     assert!(
-        report.warnings()[0].contains("\"stray\" recorded nothing"),
+        report.warnings()[0]
+            .to_string()
+            .contains("\"stray\" recorded nothing"),
         "{report}"
     );
     Ok(())
@@ -100,7 +102,10 @@ fn a_race_is_warned_of() -> Result<()> {
         })
     })?;
     assert!(
-        !report.is_clean() && report.warnings()[0].contains("nothing orders them"),
+        !report.is_clean()
+            && report.warnings()[0]
+                .to_string()
+                .contains("nothing orders them"),
         "{report}"
     );
     Ok(())

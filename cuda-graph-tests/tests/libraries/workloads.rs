@@ -2,7 +2,7 @@
 
 use std::{env, process};
 
-use cuda_graph::{Context, EdgeCause, Graph, OpKind, Report, Result};
+use cuda_graph::{Context, EdgeCause, Graph, OpKind, OptimizeReport, Result};
 use cuda_graph_tests::fixture::{capture, setup};
 
 use crate::gemms::{COUNT, Gemms, Workspaces};
@@ -39,7 +39,7 @@ fn conjugate_gradients_converge_in_a_device_loop() -> Result<()> {
 }
 
 /// Optimizes the products, and checks two launches.
-fn run_gemms(workspaces: Workspaces) -> Result<(Graph, Report)> {
+fn run_gemms(workspaces: Workspaces) -> Result<(Graph, OptimizeReport)> {
     let (ctx, mut stream, _) = setup()?;
     let gemms = Gemms::new(&ctx, 64, workspaces)?;
     let graph = capture(&mut stream, |q| gemms.enqueue(q))?.optimize()?;
@@ -61,7 +61,9 @@ fn gemms_with_separate_workspaces_run_side_by_side() -> Result<()> {
 fn gemms_with_one_workspace_stay_in_order() -> Result<()> {
     let (graph, _) = run_gemms(Workspaces::Shared)?;
     let (nodes, edges) = (graph.nodes(), graph.edges());
-    let edges = edges.iter().map(|it| (it.from(), it.to(), it.cause()));
+    let edges = edges
+        .iter()
+        .map(|it| (it.source(), it.target(), it.cause()));
     let chain = nodes.windows(2);
     let chain = chain.map(|pair| (pair[0].id(), pair[1].id(), EdgeCause::WriteAfterWrite));
     assert_eq!(nodes.len(), COUNT);
@@ -77,9 +79,9 @@ fn all_reduce_of_one_rank_replays_and_keeps_its_place() -> Result<()> {
     let (collective, unrelated) = (nodes[1], nodes[3]);
     assert_eq!(collective.kind(), OpKind::Foreign);
     let edges = graph.edges();
-    let mut into_unrelated = edges.iter().filter(|edge| edge.to() == unrelated.id());
+    let mut into_unrelated = edges.iter().filter(|edge| edge.target() == unrelated.id());
     assert!(
-        into_unrelated.any(|edge| edge.from() == collective.id()),
+        into_unrelated.any(|edge| edge.source() == collective.id()),
         "{graph:#?}"
     );
     Ok(())

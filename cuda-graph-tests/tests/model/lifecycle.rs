@@ -35,6 +35,7 @@ fn program(kernels: &Kernels, seed: u64, log: &Log) -> Result<()> {
     allocate(&mut world)?;
     for _ in 0..world.random.rng.usize(8..32) {
         act(&mut world)?;
+        world.check_if_stepwise()?;
     }
     for at in 0..world.execs.len() {
         world.launch(at)?;

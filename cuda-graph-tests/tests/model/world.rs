@@ -121,6 +121,18 @@ impl<'a> World<'a> {
         self.log.note(format!("launch exec {at}"), &[]);
         self.log.count("launches");
         self.model.run(&self.execs[at].steps);
-        self.execs[at].value.launch(&self.stream)
+        self.execs[at].value.launch(&self.stream)?;
+        self.check_if_stepwise()
+    }
+
+    /// To find the action at fault, waits and compares all buffers. That would hide any race.
+    pub fn check_if_stepwise(&mut self) -> Result<()> {
+        if std::env::var_os("CUDA_GRAPH_STEPWISE").is_some() {
+            self.stream.synchronize()?;
+            for (span, buffer) in &self.device.buffers {
+                self.model.assert_holds(*span, &self.stream.read(buffer)?);
+            }
+        }
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::{ptr, slice};
 
 use cuda_graph::{
-    Buffer, Context, FullEdge, InOut, Kernel, Launch, Op, OptimizeOptions, Result, sys,
+    Buffer, Context, FullEdgeReason, InOut, Kernel, Launch, Op, OptimizeOptions, Result, sys,
 };
 use cuda_graph_tests::fixture::setup;
 use cuda_graph_tests::{cases, host_driver, raw};
@@ -53,7 +53,7 @@ pub fn add_two(add: &Add, launch: Launch, x: &Buffer<u32>) -> Op {
 #[track_caller]
 fn check_between(
     options: OptimizeOptions,
-    expected: [Option<FullEdge>; 2],
+    expected: [Option<FullEdgeReason>; 2],
     middle: impl FnOnce(&Context, &Buffer<u32>) -> Result<Op>,
 ) -> Result<()> {
     let (ctx, mut stream, k) = setup()?;
@@ -90,7 +90,7 @@ fn check_between(
 /// A kernel that is left unedited keeps only the edge into it.
 #[track_caller]
 fn check_kernel(
-    reason: Option<FullEdge>,
+    reason: Option<FullEdgeReason>,
     make: impl FnOnce(&Context) -> Result<Add>,
 ) -> Result<()> {
     check_between(options(), [reason, None], |ctx, x| {
@@ -112,20 +112,20 @@ fn hand_written_ptx_is_edited_also_with_crlf_or_when_adopted() -> Result<()> {
 fn the_option_turns_programmatic_edges_off() -> Result<()> {
     check_between(
         options().programmatic(false),
-        [Some(FullEdge::TurnedOff); 2],
+        [Some(FullEdgeReason::TurnedOff); 2],
         plain,
     )
 }
 
 fn an_older_device_keeps_full_edges() -> Result<()> {
-    check_between(options(), [Some(FullEdge::OldDevice); 2], plain)
+    check_between(options(), [Some(FullEdgeReason::OldDevice); 2], plain)
 }
 
 fn other_nodes_and_opaque_kernels_keep_both_edges() -> Result<()> {
-    check_between(options(), [Some(FullEdge::NotKernel); 2], |_, x| {
+    check_between(options(), [Some(FullEdgeReason::NotKernel); 2], |_, x| {
         Ok(Op::fill(x, 3))
     })?;
-    check_between(options(), [Some(FullEdge::Opaque); 2], |ctx, x| {
+    check_between(options(), [Some(FullEdgeReason::Opaque); 2], |ctx, x| {
         Ok(plain(ctx, x)?.opaque())
     })
 }
@@ -135,9 +135,11 @@ fn cooperative_and_cluster_launches_keep_both_edges() -> Result<()> {
         Launch::new(1, 1).cooperative(),
         Launch::new(1, 1).cluster(1),
     ] {
-        check_between(options(), [Some(FullEdge::LaunchAttribute); 2], |ctx, x| {
-            Ok(add_two(&load(ctx, ADD)?, launch, x))
-        })?;
+        check_between(
+            options(),
+            [Some(FullEdgeReason::LaunchAttribute); 2],
+            |ctx, x| Ok(add_two(&load(ctx, ADD)?, launch, x)),
+        )?;
     }
     Ok(())
 }
@@ -146,19 +148,19 @@ fn ptx_that_cannot_be_edited_safely_is_left_alone() -> Result<()> {
     let texture = "@%never tex.1d.v4.u32.s32 {%by, %unused0, %unused1, %unused2}, [%x, {%by}];";
     for (reason, ptx) in [
         (
-            FullEdge::UserGlobals,
+            FullEdgeReason::UserGlobals,
             add_ptx(".global .u32 total;", "@%never st.global.u32 [total], %by;"),
         ),
-        (FullEdge::HoistedLoads, add_ptx("", texture)),
+        (FullEdgeReason::HoistedLoads, add_ptx("", texture)),
         (
-            FullEdge::UnknownCall,
+            FullEdgeReason::UnknownCall,
             add_ptx(".func helper() { ret; }", "mov.u64 %function, helper;"),
         ),
         (
-            FullEdge::NotUnderstood,
+            FullEdgeReason::NotUnderstood,
             add_ptx(".global .u32 cell<2>;", ""),
         ),
-        (FullEdge::OldTarget, ADD.replace("sm_70", "sm_60")),
+        (FullEdgeReason::OldTarget, ADD.replace("sm_70", "sm_60")),
     ] {
         check_kernel(Some(reason), |ctx| load(ctx, ptx))?;
     }
@@ -167,7 +169,7 @@ fn ptx_that_cannot_be_edited_safely_is_left_alone() -> Result<()> {
 
 fn a_huge_module_is_left_alone() -> Result<()> {
     let comments = format!("// {}\n", "-".repeat(1020)).repeat(8 << 10);
-    check_kernel(Some(FullEdge::TooLarge), |ctx| {
+    check_kernel(Some(FullEdgeReason::TooLarge), |ctx| {
         load(ctx, add_ptx(&comments, ""))
     })
 }
@@ -180,7 +182,7 @@ fn an_edit_that_does_not_compile_falls_back_to_the_users_kernel() -> Result<()> 
     let graph = graph.optimize_with(options())?;
     assert_eq!(
         Vec::from_iter(graph.report().unwrap().full_edges()),
-        [(FullEdge::EditFailed, 1)]
+        [(FullEdgeReason::EditFailed, 1)]
     );
     assert_eq!(launched(&graph.instantiate()?, &stream, &x)?, [10]);
     Ok(())
@@ -188,7 +190,7 @@ fn an_edit_that_does_not_compile_falls_back_to_the_users_kernel() -> Result<()> 
 
 /// The kernel has no PTX, and waits by itself.
 fn check_declaring(make: impl Fn(&Context) -> Result<Add>) -> Result<()> {
-    check_kernel(Some(FullEdge::NoPtx), &make)?;
+    check_kernel(Some(FullEdgeReason::NoPtx), &make)?;
     check_kernel(None, |ctx| {
         // SAFETY: the kernel waits before its one load, which is a plain one.
         make(ctx).map(|add| unsafe { add.assume_waits() })

@@ -253,6 +253,52 @@ fn a_refresh_undoes_a_set_and_leaves_a_disabled_op_off() -> Result<()> {
     assert_always(&exec, &stream, &x, 1)
 }
 
+fn a_dependency_on_an_op_that_has_not_come_yet_is_refused() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let ([x, y], mut graph) = (words(&ctx), cuda_graph::Graph::new(&ctx));
+    let first = graph.add(Op::fill(&x, 1), &[])?;
+    let _clone = graph.try_clone()?;
+    graph.add(Op::fill(&y, 1), &[first])?;
+    let mut exec = graph.instantiate()?;
+    let refused = exec.refresh(|q| q.enqueue(Op::fill(&y, 2).after(first)).map(drop));
+    assert_refused(refused, ErrorKind::InvalidInput, &["does not come before"]);
+    assert_eq!(launched(&exec, &stream, &y)?, [1]);
+    Ok(())
+}
+
+fn work_in_place_that_ignores_the_refreshs_stream_is_refused() -> Result<()> {
+    let ctx = cuda_graph::Context::new(0)?;
+    let (stream, [x]) = (ctx.per_thread_stream()?, words(&ctx));
+    let step = |q: &mut dyn Enqueue, value| {
+        // SAFETY: the work keeps x, which has one element.
+        let output = unsafe {
+            q.foreign(Foreign::new("framework").keep(x.clone()), |_| {
+                raw::check(sys::cuMemsetD32Async(
+                    x.as_raw(),
+                    value,
+                    1,
+                    sys::CU_STREAM_PER_THREAD,
+                ));
+                Ok(())
+            })
+        };
+        output.map(drop)
+    };
+    let handle = stream.handle();
+    let mut recording = handle.begin_capture(cuda_graph::CaptureMode::ThreadLocal)?;
+    step(&mut recording, 1)?;
+    let mut exec = recording.end()?.instantiate()?;
+    let refused = exec.refresh(|q| step(q, 2));
+    assert_refused(
+        refused,
+        ErrorKind::UpdateRefused,
+        &["framework", "recorded nothing"],
+    );
+    exec.launch(&stream)?;
+    assert_eq!(stream.read(&x)?, [1]);
+    Ok(())
+}
+
 cases![
     only_what_changed_is_set_and_queued_launches_keep_the_old,
     a_refresh_captures_nothing_and_sets_one_node_for_one_change: HostDriver,
@@ -264,4 +310,6 @@ cases![
     a_step_that_fails_leaves_the_exec_as_it_was,
     a_node_that_the_driver_refuses_midway_is_rebuilt: HostDriver,
     a_refresh_undoes_a_set_and_leaves_a_disabled_op_off,
+    a_dependency_on_an_op_that_has_not_come_yet_is_refused,
+    work_in_place_that_ignores_the_refreshs_stream_is_refused,
 ];

@@ -54,7 +54,10 @@ fn no_drop_waits_for_other_work() -> Result<()> {
         let ctx = Context::new(0)?;
         let busy = ctx.stream()?;
         for (what, value) in everything(&ctx)? {
-            assert_no_stall(Gate::shut(&busy)?, what, || Ok(drop(value)))?;
+            assert_no_stall(Gate::shut(&busy)?, what, || {
+                drop(value);
+                Ok(())
+            })?;
         }
         Ok(())
     })

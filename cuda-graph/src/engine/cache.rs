@@ -19,7 +19,11 @@ pub(super) type StepFn<'a, O> = dyn FnMut(&mut StreamHandle, &mut Step<'_>) -> R
 /// The first run of each is eager, the second is captured, and later ones launch that graph
 /// without calling the step. So the key `K` must tell apart whatever changes the step's ops: shapes,
 /// buffers and scalars. Values that change at each run belong in device memory: see
-/// [`PaddedInput`](super::PaddedInput). What the step returns, `O`, is kept with its graph.
+/// [`PaddedInput`](super::PaddedInput). A buffer that the step allocates gets its contents once,
+/// not at each run.
+///
+/// What the step returns, `O`, is dropped with its graph, even while launches are queued. Another
+/// library's memory is kept for those by [`Foreign`](crate::Foreign).
 ///
 /// ```
 /// use cuda_graph::engine::{CacheOptions, GraphCache, PaddedInput};
@@ -247,7 +251,11 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         self.history.forget_where(|_| true);
         self.table = Table::new();
         self.arena = Arena::new(self.options.scratch_bytes);
-        (self.eager_output, self.stream) = (None, None);
+        self.eager_output = None;
+        // This is the way out when the stream cannot be followed, so a refusal is no error.
+        if let Some(mut earlier) = self.stream.take().filter(|it| refuse_capturing(it).is_ok()) {
+            let _ = earlier.enqueue(Op::record(&self.handover));
+        }
     }
 
     /// The counts so far, and what the cache holds.
@@ -278,7 +286,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         self.counts.warm_ups += 1;
         // Scratch above the cap is for the capture to report.
         if scratch > self.arena.bytes && scratch <= self.options.max_bytes {
-            self.grow_arena(scratch);
+            self.resize_arena(scratch);
         }
         Ok(output)
     }

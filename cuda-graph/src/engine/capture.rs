@@ -36,10 +36,8 @@ impl GraphMemoryShare {
 
 /// Refuses a graph whose launches may not do what the step does eagerly.
 fn check_replayable(validation: &Validation) -> Result<()> {
-    use FindingKind::{Race, UncheckedForeignWork};
     let mut findings = validation.errors().iter().chain(validation.warnings());
-    // These two are no better when the step runs eagerly.
-    match findings.find(|it| !matches!(it.kind(), Race | UncheckedForeignWork)) {
+    match findings.find(|it| it.kind() != FindingKind::UncheckedForeignWork) {
         Some(finding) => Err(Error::new(ErrorKind::InvalidGraph, finding)),
         None => Ok(()),
     }
@@ -60,7 +58,16 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         let validation = graph.validate_with(self.options.instantiate);
         check_replayable(&validation)?;
         let node_bytes = validation.op_count() * NODE_BYTES;
-        self.check_fits(self.arena.bytes.saturating_add(node_bytes))?;
+        if let Err(error) = self.check_fits(self.arena.bytes.saturating_add(node_bytes)) {
+            // Another step may have left the arena too large for any graph to fit beside it.
+            let needed = scratch.max(self.options.scratch_bytes);
+            if needed >= self.arena.bytes {
+                return Err(error);
+            }
+            self.check_fits(needed.saturating_add(node_bytes))?;
+            self.resize_arena(needed);
+            return self.capture(stream, key, bucket, step);
+        }
         let graph = match self.options.optimize {
             None => graph,
             Some(options) => match graph.optimize_with(options) {
@@ -106,7 +113,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
                 return Ok((graph, output, scratch));
             }
             self.check_fits(scratch)?;
-            self.grow_arena(scratch);
+            self.resize_arena(scratch);
         }
         Err(Error::invalid(
             "it takes more scratch each time that it is called",
@@ -114,8 +121,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     }
 
     /// Replaces the arena. Graphs hold the old one's addresses, so they go too, but stay warm.
-    pub(super) fn grow_arena(&mut self, bytes: usize) {
-        span!("cache_grow_scratch", bytes);
+    pub(super) fn resize_arena(&mut self, bytes: usize) {
+        span!("cache_resize_scratch", bytes);
         let dropped = self.table.remove_where(|entry| entry.uses_scratch);
         self.counts.evictions += dropped as u64;
         self.arena = Arena::new(bytes);
@@ -123,12 +130,17 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     }
 
     fn make_room(&mut self, stream: &StreamHandle, new: &Entry<K, O>) -> Result<()> {
+        self.graph_memory.measure(&self.context)?;
+        let before = self.graph_memory.bytes;
         // The driver maps a graph's memory at its upload, and only then does it show.
         new.exec.upload(stream)?;
+        self.graph_memory.measure(&self.context)?;
+        // No eviction would give back what this upload has mapped.
+        let mapped = self.graph_memory_with(Some(new)).saturating_sub(before);
+        self.check_fits((self.arena.bytes + new.node_bytes).saturating_add(mapped))?;
         if self.table.entries().count() >= self.options.max_graphs {
             self.evict();
         }
-        self.graph_memory.measure(&self.context)?;
         while self.bytes_with(Some(new)) > self.options.max_bytes {
             let evicted = self.evict();
             if self.graph_memory_with(Some(new)) > 0 {

@@ -1,6 +1,6 @@
 //! What a cache remembers about each key and bucket.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::hash::Hash;
 
 use crate::{Error, GraphExec};
@@ -24,7 +24,8 @@ pub(super) struct Entry<K, O> {
 pub(super) struct Table<K, O> {
     slots: Vec<Option<Entry<K, O>>>,
     /// In two levels, so that a lookup needs no copy of the key.
-    index: HashMap<K, BTreeMap<usize, usize>>,
+    /// The second is each bucket and its slot, in order.
+    index: HashMap<K, Vec<(usize, usize)>>,
     clock: u64,
 }
 
@@ -54,7 +55,16 @@ impl<K, O> Table<K, O> {
 impl<K: Clone + Eq + Hash, O> Table<K, O> {
     #[inline]
     pub(super) fn find(&self, key: &K, bucket: usize) -> Option<usize> {
-        self.index.get(key)?.get(&bucket).copied()
+        /// Comparing with this many keys is quicker than hashing one.
+        const FEW_KEYS: usize = 8;
+        let buckets = match self.index.len() {
+            ..=FEW_KEYS => self.index.iter().find(|entry| entry.0 == key)?.1,
+            _ => self.index.get(key)?,
+        };
+        let at = buckets
+            .binary_search_by_key(&bucket, |entry| entry.0)
+            .ok()?;
+        Some(buckets[at].1)
     }
 
     pub(super) fn insert(&mut self, entry: Entry<K, O>) -> usize {
@@ -64,7 +74,8 @@ impl<K: Clone + Eq + Hash, O> Table<K, O> {
             self.slots.len() - 1
         });
         let buckets = self.index.entry(entry.key.clone()).or_default();
-        buckets.insert(entry.bucket, slot);
+        let at = buckets.partition_point(|known| known.0 < entry.bucket);
+        buckets.insert(at, (entry.bucket, slot));
         self.slots[slot] = Some(entry);
         self.touch(slot);
         slot
@@ -73,7 +84,7 @@ impl<K: Clone + Eq + Hash, O> Table<K, O> {
     fn remove(&mut self, slot: usize) -> Option<Entry<K, O>> {
         let Entry { key, bucket, .. } = self.slots[slot].as_ref()?;
         let buckets = self.index.get_mut(key)?;
-        buckets.remove(bucket);
+        buckets.retain(|known| known.0 != *bucket);
         if buckets.is_empty() {
             self.index.remove(key);
         }

@@ -94,10 +94,9 @@ impl Fork<'_> {
             return body(&mut self.scope);
         };
         // The recording stands at the end of the branch before, if there is one.
-        let mut end = recorder.position_beside(start).cannot("begin a branch")?;
+        let end = recorder.position_beside(start).cannot("begin a branch")?;
         if end != *start {
-            end.join(self.ends.take());
-            self.ends = Some(end);
+            self.ends = Some(end.join(self.ends.take()));
         }
         recorder.move_to(start.clone()).cannot("begin a branch")?;
         let _current = MadeCurrent::recording(recorder);
@@ -110,10 +109,9 @@ impl Drop for Fork<'_> {
         let (Some(recorder), Some(start)) = (self.scope.recorder, &self.start) else {
             return;
         };
-        let joined = recorder.position_beside(start).and_then(|mut end| {
-            end.join(self.ends.take());
-            recorder.move_to(end)
-        });
+        let joined = recorder
+            .position_beside(start)
+            .and_then(|end| recorder.move_to(end.join(self.ends.take())));
         if let Err(error) = joined {
             recorder.mark_broken(error.cannot("join a fork"));
         }

@@ -334,7 +334,7 @@ fn capture_apart<T>(
     // In relaxed mode, a library that sets itself up on first use breaks no capture.
     let _entered = context.raw().enter()?;
     let mut capture = RawCapture::begin(&*stream.timeline, CaptureMode::Relaxed.raw())?;
-    let value = launch(stream.timeline.raw().handle())?;
+    let value = launch(stream.timeline.expose().handle())?;
     let mut graph = capture
         .end()
         .map_err(|error| error.with_kind(ErrorKind::CaptureBroken))?;

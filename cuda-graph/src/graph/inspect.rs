@@ -5,7 +5,7 @@ use std::fmt;
 use super::Graph;
 use crate::op::{Layout, Op, OpId, OpKind, Program};
 use crate::plan::{Cause, Dag};
-use crate::resource::FullEdge;
+use crate::resource::FullEdgeReason;
 
 /// One op of a graph: see [`Graph::nodes`].
 #[derive(Clone, Copy)]
@@ -95,18 +95,18 @@ pub struct Edge {
     from: OpId,
     to: OpId,
     cause: EdgeCause,
-    full: Option<FullEdge>,
+    full: Option<FullEdgeReason>,
     programmatic: bool,
 }
 
 impl Edge {
     /// The op that comes first.
-    pub fn from(&self) -> OpId {
+    pub fn source(&self) -> OpId {
         self.from
     }
 
     /// The op that follows it.
-    pub fn to(&self) -> OpId {
+    pub fn target(&self) -> OpId {
         self.to
     }
 
@@ -121,7 +121,7 @@ impl Edge {
     }
 
     /// In an optimized graph, why the edge is not programmatic.
-    pub fn full_because(&self) -> Option<FullEdge> {
+    pub fn full_because(&self) -> Option<FullEdgeReason> {
         self.full
     }
 }

@@ -32,6 +32,6 @@ pub use recorded::{Graph, GraphId};
 pub use recording::Scope;
 pub use replay_check::ReplayCheck;
 pub use replay_report::{Difference, ReplayReport};
-pub use report::Report;
+pub use report::OptimizeReport;
 pub use update::Update;
 pub use validate::{Finding, FindingKind, Validation};

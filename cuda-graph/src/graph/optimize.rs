@@ -9,7 +9,7 @@ use crate::op::{Layout, Link, Op, Program};
 use crate::plan;
 use crate::plan::ptx::Trigger;
 use crate::raw::{self, Device};
-use crate::resource::FullEdge;
+use crate::resource::FullEdgeReason;
 use crate::util::{span, unlocked};
 
 const MAX_LANES: usize = 64;
@@ -135,13 +135,13 @@ fn lay_out(program: &Program, options: OptimizeOptions, disabled: &BTreeSet<u32>
         plan::schedule(&program.footprints(), &program.requested, options.lanes);
     let device = &program.context.device;
     let ruled_out = match options.programmatic {
-        false => Some(FullEdge::TurnedOff),
-        true => (device.capability.0 < 9).then_some(FullEdge::OldDevice),
+        false => Some(FullEdgeReason::TurnedOff),
+        true => (device.capability.0 < 9).then_some(FullEdgeReason::OldDevice),
     };
     let barred = |(index, op)| {
         let off = disabled
             .contains(&program.id(index).number)
-            .then_some(FullEdge::Disabled);
+            .then_some(FullEdgeReason::Disabled);
         Link {
             barred: ruled_out.or(Link::bar(op)).or(off),
             ..Link::PLAIN
@@ -204,7 +204,7 @@ fn lay_out(program: &Program, options: OptimizeOptions, disabled: &BTreeSet<u32>
 
 /// The trigger for the kernels of `program`, and the largest grid that gets it.
 fn choose_trigger(program: &Program, choice: EarlyTrigger, device: &Device) -> (Trigger, u32) {
-    /// Below this many bytes a kernel, on average, kernels end before the next could have started.
+    /// Below this many bytes a kernel, on average, a long chain can lose by starting far ahead.
     const TINY_BYTES: usize = 16 << 10;
     /// Above this, the waiting blocks of the next kernel take room that this one's still need.
     const BLOCKS_PER_MULTIPROCESSOR: u32 = 4;
@@ -219,7 +219,7 @@ fn choose_trigger(program: &Program, choice: EarlyTrigger, device: &Device) -> (
                 op.own_spans(|span, _| bytes = bytes.saturating_add(span.bytes));
             }
             let trigger = if bytes < kernels * TINY_BYTES {
-                Trigger::None
+                Trigger::AfterWait
             } else {
                 Trigger::BeforeWait
             };

@@ -8,8 +8,13 @@ use super::optimize::Optimized;
 use super::{Graph, GraphExec, Update};
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::op::{Form, Lowered, Op, Program, Site};
-use crate::raw;
 use crate::util::{span, unlocked};
+use crate::{plan, raw};
+
+fn races_as_recorded(program: &Program) -> bool {
+    !plan::races(&program.footprints(), &program.order, 1).is_empty()
+        || program.ops().flat_map(Op::bodies).any(races_as_recorded)
+}
 
 impl GraphExec {
     /// Takes all arguments, kernels and buffers from `graph`, which has the same shape. Launches
@@ -34,9 +39,12 @@ impl GraphExec {
     pub fn update_or_rebuild(&mut self, graph: Graph) -> Result<Update> {
         span!("update_or_rebuild", graph = %self.id);
         let outcome = match self.update_in_place(&graph) {
-            Ok(()) => Ok(Update::Updated {
-                nodes: self.program.len(),
-            }),
+            Ok(()) => {
+                let mut nodes = 0;
+                let mut count = |op: &Op| nodes += usize::from(op.nested().is_none());
+                self.program.ops().for_each(|op| op.walk(&mut count));
+                Ok(Update::Updated { nodes })
+            }
             Err(error) if error.kind() == ErrorKind::UpdateRefused => {
                 self.rebuild_from(graph, error.to_string())
             }
@@ -52,7 +60,11 @@ impl GraphExec {
         let broken = self.broken.as_ref().map(Error::to_string);
         if let Some(reason) = broken
             .or_else(|| self.program.shape_change(new))
-            .or_else(|| self.layout()?.misfit(new))
+            .or_else(|| match self.layout() {
+                Some(layout) => layout.misfit(new),
+                None => (graph.optimized.is_some() && races_as_recorded(new))
+                    .then(|| "the graph needs its optimized edges, which the exec lacks".into()),
+            })
         {
             return Err(Error::new(ErrorKind::UpdateRefused, reason));
         }

@@ -7,7 +7,9 @@ use bytemuck::{Pod, bytes_of};
 
 use super::pointees::Pointees;
 use super::recording::Recording;
-use super::{CaptureMode, Difference, FindingKind, Graph, InstantiateOptions, ReplayReport, Scope};
+use super::{
+    CaptureMode, Difference, Finding, FindingKind, Graph, InstantiateOptions, ReplayReport, Scope,
+};
 use crate::error::{Attempt, Error, Result};
 use crate::op::{Enqueue, Op};
 use crate::resource::Buffer;
@@ -124,13 +126,14 @@ impl<'a> ReplayCheck<'a> {
             difference: self.compare(&start, None)?,
             warnings: findings
                 .filter(|finding| finding.kind() != FindingKind::UncheckedForeignWork)
-                .map(ToString::to_string)
+                .cloned()
                 .collect(),
             unchecked: std::mem::take(&mut pointees.gaps),
             allocations: pointees.len(),
             rounds: 0,
         };
-        if report.difference.is_some() {
+        let is_pageable = |finding: &Finding| finding.kind() == FindingKind::PageableCopy;
+        if report.difference.is_some() || report.warnings.iter().any(is_pageable) {
             return Ok(report);
         }
 
@@ -142,7 +145,8 @@ impl<'a> ReplayCheck<'a> {
             let freed = pointees.freed(context.raw())?;
             if !freed.is_empty() {
                 // A launch would fault, or damage whatever lives there now.
-                report.warnings.extend(freed);
+                let finding = |message| Finding::new(FindingKind::FreedMemory, &[], message);
+                report.warnings.extend(freed.iter().map(finding));
                 break;
             }
             exec.launch(&self.stream)?;

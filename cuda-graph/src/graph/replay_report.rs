@@ -2,13 +2,15 @@
 
 use std::fmt;
 
+use super::Finding;
+
 /// The outcome of a [`ReplayCheck`](crate::ReplayCheck). `Display` lists all of it, so a test ends
 /// with `assert!(report.is_clean(), "{report}")`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct ReplayReport {
     pub(super) difference: Option<Difference>,
-    pub(super) warnings: Vec<String>,
+    pub(super) warnings: Vec<Finding>,
     pub(super) unchecked: Vec<String>,
     pub(super) allocations: usize,
     /// How many rounds were launched.
@@ -26,9 +28,9 @@ impl ReplayReport {
         self.difference.as_ref()
     }
 
-    /// Races, foreign calls that recorded nothing, and freed memory that a kernel points at. The
-    /// last also stops the check, before the launch that would use it.
-    pub fn warnings(&self) -> &[String] {
+    /// What [validation](crate::Graph::validate) finds, other than opaque work, and freed memory that
+    /// a kernel points at. That, or a copy of pageable memory, stops the check before a launch.
+    pub fn warnings(&self) -> &[Finding] {
         &self.warnings
     }
 

@@ -5,24 +5,24 @@ use std::fmt;
 
 use super::Graph;
 use super::inspect::Level;
-use crate::resource::FullEdge;
+use crate::resource::FullEdgeReason;
 
 /// A summary of what [`Graph::optimize`] did. [`Graph::edges`] has the same for each edge.
 ///
 /// Depth is the longest chain of ops, with a conditional counting as its deepest body. Width is the
 /// most ops that stand side by side.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Report {
+pub struct OptimizeReport {
     depth: [usize; 2],
     width: [usize; 2],
     programmatic: usize,
     /// For each reason: the count, and the first such edge.
-    full: BTreeMap<FullEdge, (usize, String)>,
+    full: BTreeMap<FullEdgeReason, (usize, String)>,
 }
 
 impl Graph {
     /// What the optimizer did, or `None` if the graph is not optimized.
-    pub fn report(&self) -> Option<Report> {
+    pub fn report(&self) -> Option<OptimizeReport> {
         self.layout()?;
         let after = self.top();
         let mut before = after;
@@ -34,7 +34,7 @@ impl Graph {
                 .max()
                 .unwrap_or(0)
         };
-        let mut report = Report {
+        let mut report = OptimizeReport {
             depth: [before, after].map(depth),
             width: [before, after].map(width),
             programmatic: 0,
@@ -68,7 +68,7 @@ fn depth(level: Level<'_>) -> usize {
     depths.into_iter().max().unwrap_or(0)
 }
 
-impl Report {
+impl OptimizeReport {
     /// The depth as recorded.
     pub fn depth_before(&self) -> usize {
         self.depth[0]
@@ -95,14 +95,14 @@ impl Report {
     }
 
     /// Why the other edges are not, and how many there are for each reason.
-    pub fn full_edges(&self) -> impl Iterator<Item = (FullEdge, usize)> {
+    pub fn full_edges(&self) -> impl Iterator<Item = (FullEdgeReason, usize)> {
         self.full
             .iter()
             .map(|(&reason, &(count, _))| (reason, count))
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for OptimizeReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ([depth_before, depth_after], [width_before, width_after]) = (self.depth, self.width);
         let edges = self.programmatic + self.full_edges().map(|(_, count)| count).sum::<usize>();

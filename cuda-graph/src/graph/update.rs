@@ -6,7 +6,7 @@ use std::{fmt, mem};
 use super::recording::Recording;
 use super::{CaptureMode, Graph, GraphExec, Scope};
 use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::op::{Builtin, Op, OpId, Recorded, Site};
+use crate::op::{Builtin, Form, Op, OpId, Program, Recorded, Site};
 use crate::raw;
 use crate::resource::StreamCore;
 use crate::util::{span, unlocked};
@@ -20,7 +20,7 @@ pub enum Update {
     /// The exec was changed in place.
     #[non_exhaustive]
     Updated {
-        /// How many nodes were set.
+        /// How many nodes were set. A whole update sets all of them.
         nodes: usize,
     },
     /// The exec was built again, which costs as much as instantiating it.
@@ -42,6 +42,25 @@ impl fmt::Display for Update {
     }
 }
 
+/// Refuses a second capture in which foreign work that had been recorded in place recorded nothing.
+fn check_none_escaped(old: &Program, new: &Program) -> Result<()> {
+    let was_in_place = |new: &Op| {
+        let mut ops = old.ops();
+        ops.any(|old| old.form() == Form::InPlace && old.label == new.label)
+    };
+    let is_missing = |op: &&Op| op.foreign().is_some() && op.form() == Form::Empty;
+    match new.ops().filter(is_missing).find(|op| was_in_place(op)) {
+        None => Ok(()),
+        Some(op) => Err(Error::new(
+            ErrorKind::UpdateRefused,
+            format_args!(
+                "{op} recorded nothing this time; if it launches on a stream of its own, it has run \
+                 there, so capture that stream again and call `update_or_rebuild`"
+            ),
+        )),
+    }
+}
+
 impl GraphExec {
     /// Runs `step` again, and changes the exec to what it enqueues this time.
     ///
@@ -55,7 +74,8 @@ impl GraphExec {
     /// other stream, the one that was captured too, runs its ops at once.
     ///
     /// An exec with work recorded in place is instead captured again, on a private stream, and
-    /// [updated or rebuilt](Self::update_or_rebuild).
+    /// [updated or rebuilt](Self::update_or_rebuild). A library that ignores the stream that it is
+    /// given then runs at once, and the refresh is refused.
     ///
     /// # Errors
     ///
@@ -69,7 +89,9 @@ impl GraphExec {
                 .cannot("refresh the exec")?;
             step(&mut recording.scope())?;
             let recorded = recording.finish().cannot("refresh the exec")?;
-            return self.update_or_rebuild(Graph::from_recorded(&self.context, recorded));
+            let graph = Graph::from_recorded(&self.context, recorded);
+            check_none_escaped(&self.program, &graph.program).cannot("refresh the exec")?;
+            return self.update_or_rebuild(graph);
         }
         let recording = Recording::detached(&self.context).cannot("refresh the exec")?;
         recording.recorder.expect(Arc::clone(&self.program))?;
@@ -121,15 +143,58 @@ impl GraphExec {
     ///
     /// # Errors
     ///
-    /// `id` is of another graph, or `op` is refused or of another [kind](Op::kind). The exec then
-    /// runs as before.
+    /// `id` is of another graph, or `op` is refused, is of another [kind](Op::kind) or asks for a new
+    /// dependency. The exec then runs as before.
     #[doc(
         alias = "cuGraphExecKernelNodeSetParams",
         alias = "cuGraphExecNodeSetParams"
     )]
     #[inline]
     pub fn set(&mut self, id: OpId, mut op: Op) -> Result<Update> {
+        match self.set_values(id, &mut op) {
+            true => Ok(Update::Updated { nodes: 1 }),
+            false => self.set_any(id, op),
+        }
+    }
+
+    /// The usual `set`, with nothing to check: new values for a kernel of the top level. If this
+    /// gives `false`, nothing has changed.
+    fn set_values(&mut self, id: OpId, op: &mut Op) -> bool {
+        let Some((index, None)) = self.program.step_towards(id.number) else {
+            return false;
+        };
+        let is_usual = self.is_ours(id)
+            && self.nodes_known
+            && self.conditions_known
+            && self.broken.is_none()
+            && op.earlier().is_empty()
+            && self.program.op(index).differs_in_values_only(op);
+        let layout = self.optimized.as_ref().map(|optimized| &*optimized.layout);
+        let site = Site::at_top(&self.lowered.placed, layout, index);
+        // SAFETY: the exec was made from `self.lowered`. The op uses what the old one does, which
+        // has been prepared, and takes its place in the program.
+        if !is_usual || unsafe { site.set_own(&mut unlocked(&mut self.launches).raw, op) }.is_err()
+        {
+            return false;
+        }
+        Arc::make_mut(&mut self.program)
+            .op_mut(index)
+            .swap_values(op);
+        true
+    }
+
+    fn set_any(&mut self, id: OpId, mut op: Op) -> Result<Update> {
         let (site, old) = self.site(id).cannot(format_args!("set {op}"))?;
+        if !op
+            .earlier()
+            .iter()
+            .all(|&earlier| self.is_requested(earlier, id))
+        {
+            let message = format_args!(
+                "cannot set {old}: the new op asks to follow one that the old does not; use `refresh`"
+            );
+            return Err(Error::new(ErrorKind::UpdateRefused, message));
+        }
         op.prepare(&self.context).cannot(format_args!("set {op}"))?;
         if old.kind != op.kind {
             let message = format_args!(
@@ -187,6 +252,22 @@ impl GraphExec {
     }
 
     #[inline]
+    fn is_ours(&self, id: OpId) -> bool {
+        self.serials.contains(&id.serial)
+            || self.inherited.contains(id)
+            || self.program.inherited.contains(id)
+    }
+
+    /// Whether the user has asked for an edge from `earlier` to `later`.
+    fn is_requested(&self, earlier: OpId, later: OpId) -> bool {
+        let place = self.program.locate(later.number);
+        self.is_ours(earlier)
+            && place.is_some_and(|(level, index)| {
+                let mut preds = level.requested.preds(index).iter();
+                preds.any(|&pred| level.number(pred as usize) == earlier.number)
+            })
+    }
+
     fn site(&self, id: OpId) -> Result<(Site<'_>, &Op)> {
         raw::refuse_in_callback()?;
         if !self.nodes_known {
@@ -199,8 +280,7 @@ impl GraphExec {
             self.layout(),
             id.number,
         );
-        let inherited = || self.inherited.contains(id) || self.program.inherited.contains(id);
-        match site.filter(|_| self.serials.contains(&id.serial) || inherited()) {
+        match site.filter(|_| self.is_ours(id)) {
             None => Err(Error::invalid("the id is not of this exec's graph")),
             Some((site, op)) if site.is_in_body() && Builtin::is_loop_turn(op) => Err(Error::new(
                 ErrorKind::UpdateRefused,

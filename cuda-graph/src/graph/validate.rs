@@ -32,9 +32,11 @@ pub enum FindingKind {
     /// A warning: foreign work copies from or to pageable host memory. Every launch uses that
     /// address, so it must not be a temporary's.
     PageableCopy,
+    /// Only from a [`ReplayCheck`](crate::ReplayCheck): a kernel's argument points at freed memory.
+    FreedMemory,
 }
 
-/// One error or warning of a [`Validation`]. `Display` gives the message.
+/// One error or warning of a [`Validation`] or a replay check. `Display` gives the message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
     kind: FindingKind,
@@ -44,7 +46,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn new(kind: FindingKind, ops: &[OpId], message: impl fmt::Display) -> Self {
+    pub(super) fn new(kind: FindingKind, ops: &[OpId], message: impl fmt::Display) -> Self {
         Self {
             kind,
             message: message.to_string(),

@@ -6,36 +6,36 @@ use super::{Arg, Form, KernelCall, Nested, Op, Program, Value, Work};
 use crate::resource::Span;
 
 impl Arg {
-    #[inline]
+    #[inline(always)]
     fn same(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (Value::Small { words: a, .. }, Value::Small { words: b, .. }) => a == b,
-            (Value::Large { words: a, .. }, Value::Large { words: b, .. }) => a == b,
-            (Value::Condition(a), Value::Condition(b)) => a == b,
-            (Value::Memory { .. }, _) => self.same_memory(other),
-            _ => false,
+            (Value::Small { words: a, len: x }, Value::Small { words: b, len: y }) => {
+                a == b && x == y
+            }
+            (Value::Large { words: a, len: x }, Value::Large { words: b, len: y }) => {
+                a == b && x == y
+            }
+            _ => self.same_memory(other),
         }
     }
 
-    /// Whether both name the same memory or condition in the same way, or neither names any.
-    #[inline]
+    /// Whether both name the same memory or condition in the same way, or are values of one size.
+    #[inline(always)]
     fn same_memory(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
             (Value::Memory { span: a, writes: x }, Value::Memory { span: b, writes: y }) => {
                 x == y && a.is(b)
             }
             (Value::Condition(a), Value::Condition(b)) => a == b,
-            (
-                Value::Small { .. } | Value::Large { .. },
-                Value::Small { .. } | Value::Large { .. },
-            ) => true,
+            (Value::Small { len: a, .. }, Value::Small { len: b, .. }) => a == b,
+            (Value::Large { len: a, .. }, Value::Large { len: b, .. }) => a == b,
             _ => false,
         }
     }
 }
 
 impl KernelCall {
-    #[inline]
+    #[inline(always)]
     fn same_kernel(&self, other: &Self) -> bool {
         let (a, b) = (&self.function, &other.function);
         self.waits == other.waits
@@ -50,7 +50,7 @@ fn same_source(a: &Span, b: &Span) -> bool {
         || (a.memory.is_staging() && b.memory.is_staging() && unsafe { a.staged() == b.staged() })
 }
 
-#[inline]
+#[inline(always)]
 fn pairs<T>(a: &[T], b: &[T], same: impl Fn(&T, &T) -> bool) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b))
 }
@@ -65,7 +65,30 @@ impl Op {
             && self.same_work(other)
     }
 
-    #[inline]
+    /// Whether `new` is this prepared kernel call again, and so needs no check of its own.
+    pub(crate) fn is_repeated_by(&self, new: &Self) -> bool {
+        self.is_call_like(new, Arg::same) && self.label == new.label
+    }
+
+    /// Whether both call one kernel with the same launch on the same memory. If one of the two has
+    /// been prepared, the other needs no check.
+    pub(crate) fn differs_in_values_only(&self, new: &Self) -> bool {
+        self.is_call_like(new, Arg::same_memory)
+    }
+
+    /// Updates and refreshes spend most of their own time here, so it is kept free of calls.
+    #[inline(always)]
+    fn is_call_like(&self, new: &Self, like: impl Fn(&Arg, &Arg) -> bool) -> bool {
+        let (Work::Kernel(a), Work::Kernel(b)) = (&self.work, &new.work) else {
+            return false;
+        };
+        self.kind == new.kind
+            && a.same_kernel(b)
+            && a.launch == b.launch
+            && pairs(&a.args, &b.args, like)
+            && ((self.extras.is_none() && new.extras.is_none()) || self.same_extras(new))
+    }
+
     fn same_extras(&self, other: &Self) -> bool {
         fn spans(op: &Op) -> &[(Span, bool)] {
             op.extras.as_ref().map_or(&[], |extras| &extras.spans)
@@ -110,13 +133,6 @@ impl Op {
             return false;
         };
         a.same_kernel(b) && pairs(&a.args, &b.args, Arg::same_memory) && self.same_extras(other)
-    }
-
-    /// Whether a call of `same_resources` also has the same launch, so that nothing else matters.
-    #[inline]
-    pub(crate) fn differs_in_values_only(&self, other: &Self) -> bool {
-        self.same_resources(other)
-            && self.kernel().map(|call| &call.launch) == other.kernel().map(|call| &call.launch)
     }
 
     /// Why a graph with `new` in this op's place has another shape, if it has.
@@ -218,6 +234,11 @@ impl Program {
         for (index, (old_op, new_op)) in self.ops().zip(new.ops()).enumerate() {
             if let Some(change) = old_op.shape_change(new_op) {
                 return Some(change);
+            }
+            if self.number(index) != new.number(index) {
+                return Some(format!(
+                    "{new_op} has another id, since a body before it failed in one of the recordings"
+                ));
             }
             if self.order.preds(index) != new.order.preds(index)
                 || self.requested.preds(index) != new.requested.preds(index)

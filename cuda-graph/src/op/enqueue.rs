@@ -124,7 +124,13 @@ impl<Q: Enqueue + ?Sized> Sealed for &mut Q {
 #[inline]
 pub(crate) fn run(stream: &StreamCore, mut op: Op) -> Result<u64> {
     let number = submit(stream, &mut op).cannot(format_args!("enqueue {op}"))?;
-    stream.timeline.hold(number, op);
+    match op.work {
+        // The driver has copied the values. Freeing their list now lets the next op reuse it.
+        Work::Kernel(call) if op.extras.is_none() => {
+            stream.timeline.hold_shared(number, call.into_resources());
+        }
+        _ => stream.timeline.hold(number, op),
+    }
     stream.context.after_submission(number);
     Ok(number)
 }

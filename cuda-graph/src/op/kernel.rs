@@ -98,8 +98,9 @@ impl<S: Signature> Kernel<S> {
     /// it is given, within their bounds, and writes none that is given as read. What else it
     /// touches is declared with [`Op::reads`], [`Op::writes`] or [`Op::opaque`].
     ///
-    /// That must hold whatever the buffers contain by then, because safe code can change them and
-    /// can replay the op. If it does not, keep those buffers and this op from other code.
+    /// That must hold whatever the buffers contain by then and whichever other ops have run: safe
+    /// code can change the buffers, replay the op, and disable or replace any op of a graph. If it
+    /// does not, keep those buffers, this op and every graph that records it from other code.
     #[doc(alias = "cuLaunchKernel")]
     #[inline]
     pub unsafe fn call(&self, launch: Launch, args: S::Args<'_>) -> Op {

@@ -6,7 +6,7 @@ use super::{Form, KernelCall, Op, Program};
 use crate::plan::ptx::Trigger;
 use crate::plan::{self, Cause, Dag};
 use crate::raw::RawFunction;
-use crate::resource::FullEdge;
+use crate::resource::FullEdgeReason;
 
 /// Replaces a program's recorded order when it is lowered.
 pub(crate) struct Layout {
@@ -22,9 +22,9 @@ pub(crate) struct Layout {
 #[derive(Clone, Copy)]
 pub(crate) struct Link {
     /// Why no edge at either end of the op can be programmatic.
-    pub(crate) barred: Option<FullEdge>,
+    pub(crate) barred: Option<FullEdgeReason>,
     /// Why no edge into it can be, when one otherwise would.
-    pub(crate) unedited: Option<FullEdge>,
+    pub(crate) unedited: Option<FullEdgeReason>,
     /// Whether a programmatic edge leads into it.
     pub(crate) waits: bool,
     /// How it lets the next kernel start, as long as its grid has at most `trigger_blocks` blocks.
@@ -42,20 +42,30 @@ impl Link {
     };
 
     /// Why `op` can have no programmatic edges.
-    pub(crate) fn bar(op: &Op) -> Option<FullEdge> {
+    pub(crate) fn bar(op: &Op) -> Option<FullEdgeReason> {
         match op.kernel().map(|call| &call.launch.geometry) {
-            _ if op.form() != Form::Kernel => Some(FullEdge::NotKernel),
-            _ if op.is_opaque() => Some(FullEdge::Opaque),
+            _ if op.form() != Form::Kernel => Some(FullEdgeReason::NotKernel),
+            _ if op.is_opaque() => Some(FullEdgeReason::Opaque),
             Some(geometry) if geometry.cooperative || geometry.cluster.is_some() => {
-                Some(FullEdge::LaunchAttribute)
+                Some(FullEdgeReason::LaunchAttribute)
             }
             _ => None,
         }
     }
 
     /// The function to launch: the user's own, or an edited copy.
-    #[inline]
-    pub(crate) fn function<'a>(&self, call: &'a KernelCall) -> Result<&'a RawFunction, FullEdge> {
+    #[inline(always)]
+    pub(crate) fn function<'a>(
+        &self,
+        call: &'a KernelCall,
+    ) -> Result<&'a RawFunction, FullEdgeReason> {
+        match (self.waits, self.trigger) {
+            (false, Trigger::None) => Ok(&call.function.entry.raw),
+            _ => self.linked_function(call),
+        }
+    }
+
+    fn linked_function<'a>(&self, call: &'a KernelCall) -> Result<&'a RawFunction, FullEdgeReason> {
         let (own, geometry) = (&call.function.entry.raw, &call.launch.geometry);
         let trigger = if geometry.blocks() <= self.trigger_blocks.into() {
             self.trigger
@@ -69,7 +79,7 @@ impl Link {
             // The edit can change how many registers the kernel needs.
             let fits = geometry.threads() <= entry.raw.max_threads.into()
                 && entry.allow_shared(geometry.shared).is_ok();
-            fits.then_some(&entry.raw).ok_or(FullEdge::EditFailed)
+            fits.then_some(&entry.raw).ok_or(FullEdgeReason::EditFailed)
         });
         if self.waits {
             edited
@@ -81,7 +91,7 @@ impl Link {
 
 impl Layout {
     /// Why an edge is not programmatic, or `None` if it is.
-    pub(crate) fn full_edge(&self, from: usize, to: usize) -> Option<FullEdge> {
+    pub(crate) fn full_edge(&self, from: usize, to: usize) -> Option<FullEdgeReason> {
         let (from, to) = (&self.links[from], &self.links[to]);
         to.barred.or(from.barred).or(to.unedited)
     }

@@ -62,7 +62,7 @@ impl Handles<'_> {
 
 impl Op {
     /// Lends out the op as a driver command. It must have been prepared, and not be nested.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_command<R>(
         &self,
         link: &Link,
@@ -70,8 +70,10 @@ impl Op {
         run: impl FnOnce(&Command<'_>) -> Result<R>,
     ) -> Result<R> {
         let command = match &self.work {
+            Work::Kernel(call) if !call.launch.is_empty => {
+                return with_launch(call, link, &handles, run);
+            }
             _ if self.form() == Form::Empty => Command::Empty,
-            Work::Kernel(call) => return with_launch(call, link, &handles, run),
             Work::Copy(copy) => Command::Copy(copy.transfer()),
             Work::Fill(fill) => Command::fill(
                 fill.to.address,
@@ -95,7 +97,7 @@ impl Op {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn with_launch<R>(
     call: &KernelCall,
     link: &Link,
@@ -473,23 +475,29 @@ pub(crate) struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    /// Finds the op with this number.
     #[inline]
+    pub(crate) fn at_top(placed: &'a Placed, layout: Option<&'a Layout>, index: usize) -> Self {
+        let handles = Handles {
+            named: &placed.conditions,
+            enclosing: None,
+        };
+        Self {
+            placed,
+            layout,
+            handles,
+            index,
+        }
+    }
+
+    /// Finds the op with this number.
+    #[inline(always)]
     pub(crate) fn find(
         mut program: &'a Program,
         placed: &'a Placed,
         layout: Option<&'a Layout>,
         number: u32,
     ) -> Option<(Self, &'a Op)> {
-        let mut site = Self {
-            placed,
-            layout,
-            handles: Handles {
-                named: &placed.conditions,
-                enclosing: None,
-            },
-            index: 0,
-        };
+        let mut site = Self::at_top(placed, layout, 0);
         loop {
             let body;
             (site.index, body) = program.step_towards(number)?;
@@ -551,6 +559,22 @@ impl<'a> Site<'a> {
             .is_some_and(|layout| layout.links[self.index].barred.is_none())
     }
 
+    /// Sets the one node of an op that is not nested.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::set`].
+    #[inline(always)]
+    pub(crate) unsafe fn set_own(&self, exec: &mut RawExec, new: &Op) -> Result<()> {
+        let link = self
+            .layout
+            .map_or(&Link::PLAIN, |layout| &layout.links[self.index]);
+        // SAFETY: the caller's promise.
+        new.with_command(link, self.handles, |command| unsafe {
+            exec.set(self.node(), command)
+        })
+    }
+
     /// Sets the nodes here from `old` to `new`, and counts them.
     ///
     /// # Safety
@@ -559,31 +583,25 @@ impl<'a> Site<'a> {
     /// is `None`. `new` has been prepared, and lives until its launches have finished.
     #[inline]
     pub(crate) unsafe fn set(&self, exec: &mut RawExec, old: &Op, new: &Op) -> Result<usize> {
-        let mut set = |node, op: &Op, link, handles| {
-            // SAFETY: the caller's promise.
-            op.with_command(link, handles, |command| unsafe { exec.set(node, command) })
-                .cannot(format_args!("set {op}"))
-        };
         if new.nested().is_none() {
-            let link = self
-                .layout
-                .map_or(&Link::PLAIN, |layout| &layout.links[self.index]);
-            return set(self.node(), new, link, self.handles).map(|()| 1);
+            // SAFETY: the caller's promise.
+            return unsafe { self.set_own(exec, new) }
+                .cannot(format_args!("set {new}"))
+                .map(|()| 1);
         }
         let (mut count, nested) = (0, &self.placed.nested[&self.index]);
         fn head(op: &Op) -> Option<&Op> {
             op.control()?.head.as_ref()
         }
         if let Some((_, new)) = head(old).zip(head(new)).filter(|(old, new)| !old.same(new)) {
-            set(
-                nested.head,
-                new,
-                &Link::PLAIN,
-                Handles {
-                    enclosing: Some(nested.handle),
-                    ..self.handles
-                },
-            )?;
+            let handles = Handles {
+                enclosing: Some(nested.handle),
+                ..self.handles
+            };
+            // SAFETY: the caller's promise.
+            let set = |command: &Command<'_>| unsafe { exec.set(nested.head, command) };
+            new.with_command(&Link::PLAIN, handles, set)
+                .cannot(format_args!("set {new}"))?;
             count += 1;
         }
         for (body, (old_body, new_body)) in old.bodies().iter().zip(new.bodies()).enumerate() {

@@ -66,8 +66,7 @@ impl Mirror {
 
     /// Adds `op` after the ops at `preds`, and makes it the tail.
     pub(super) fn append(&mut self, op: &Op, preds: &[u32]) -> Result<()> {
-        let context = Arc::clone(&self.timeline.raw().context);
-        let _entered = context.enter()?;
+        let _entered = self.timeline.raw().context.enter()?;
         let state = self.capture.state(&mut self.seen)?;
         nodes_at(&self.placed, preds, &mut self.seen);
         let mut lowering = Lowering::new(state.graph, &mut self.code);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Form, Op, Work};
+use super::{Condition, Form, Op, Work};
 use crate::error::{Error, Result};
 use crate::plan::{Dag, Footprints};
 use crate::raw::RawContext;
@@ -93,8 +93,13 @@ impl Program {
     }
 
     #[inline]
+    pub(crate) fn number(&self, index: usize) -> u32 {
+        self.nodes[index].0
+    }
+
+    #[inline]
     pub(crate) fn id(&self, index: usize) -> OpId {
-        let number = self.nodes[index].0;
+        let number = self.number(index);
         let serial = self.inherited.serial_of(number).unwrap_or(self.serial);
         OpId { serial, number }
     }
@@ -153,18 +158,27 @@ impl Program {
             .map(|body| (index, Some(body)))
     }
 
-    #[inline]
-    pub(crate) fn get(&self, number: u32) -> Option<&Op> {
+    /// The level that holds the op with this number, and its index there.
+    pub(crate) fn locate(&self, number: u32) -> Option<(&Self, usize)> {
         match self.step_towards(number)? {
-            (index, None) => Some(self.op(index)),
-            (index, Some(body)) => self.op(index).bodies()[body].get(number),
+            (index, None) => Some((self, index)),
+            (index, Some(body)) => self.op(index).bodies()[body].locate(number),
         }
+    }
+
+    pub(crate) fn get(&self, number: u32) -> Option<&Op> {
+        self.locate(number).map(|(level, index)| level.op(index))
+    }
+
+    #[inline]
+    pub(crate) fn op_mut(&mut self, index: usize) -> &mut Op {
+        &mut self.nodes[index].1
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, number: u32) -> Option<&mut Op> {
         let (index, body) = self.step_towards(number)?;
-        let op = &mut self.nodes[index].1;
+        let op = self.op_mut(index);
         let Some(body) = body else { return Some(op) };
         let Work::Nested(nested) = &mut op.work else {
             return None;
@@ -175,6 +189,16 @@ impl Program {
     /// The first op, at any depth, that passes `test`.
     pub(crate) fn find(&self, test: impl Fn(&Op) -> bool) -> Option<&Op> {
         self.ops().find_map(|op| op.find(&test))
+    }
+
+    /// The user's conditions that decide a branch or a loop, at any depth but not in children.
+    pub(super) fn decided(&self) -> Vec<Condition> {
+        let mut all = Vec::new();
+        for (op, control) in self.ops().filter_map(|op| Some((op, op.control()?))) {
+            all.extend(Some(control.condition).filter(|&it| it != Condition::ENCLOSING));
+            all.extend(op.bodies().iter().flat_map(Self::decided));
+        }
+        all
     }
 
     pub(crate) fn footprints(&self) -> Footprints {

@@ -40,7 +40,10 @@ struct State {
     replay: Option<Replay>,
     /// What every op of the top level depends on, as if by [`Op::after`].
     floor: Vec<u32>,
+    /// The conditions that this recording has used.
     decided: Vec<Condition>,
+    /// Those of the program that it goes on from, once they are asked for.
+    decided_before: Option<Vec<Condition>>,
     /// Why the recording can yield no graph.
     broken: Option<Error>,
     /// Declared last, so that users' values are dropped only once we are out of the way.
@@ -76,9 +79,13 @@ impl Position {
         }
     }
 
-    pub(crate) fn join(&mut self, other: Option<Self>) {
-        self.ops
-            .extend(other.into_iter().flat_map(|other| other.ops));
+    /// Follows both. The time is that of `self` alone, since `others` grows with each branch.
+    pub(crate) fn join(mut self, others: Option<Self>) -> Self {
+        if let Some(others) = others {
+            let own = mem::replace(&mut self.ops, others.ops);
+            self.ops.extend(own);
+        }
+        self
     }
 }
 
@@ -108,6 +115,7 @@ impl Recorder {
             replay: None,
             floor,
             decided: Vec::new(),
+            decided_before: None,
             broken: None,
             _open: open,
         };
@@ -139,7 +147,19 @@ impl Recorder {
     }
 
     #[inline]
-    pub(crate) fn push(self: &Rc<Self>, mut op: Op) -> Result<OpId> {
+    pub(crate) fn push(self: &Rc<Self>, op: Op) -> Result<OpId> {
+        let serial = self.serial;
+        match self.skip(&op) {
+            Some(number) => Ok(OpId { serial, number }),
+            None => self.push_new(op),
+        }
+    }
+
+    fn skip(&self, op: &Op) -> Option<u32> {
+        self.state.try_borrow_mut().ok()?.as_mut()?.skip(op)
+    }
+
+    fn push_new(self: &Rc<Self>, mut op: Op) -> Result<OpId> {
         op.prepare(&self.stream.context)
             .cannot(format_args!("enqueue {op}"))?;
         let mut state = self.state().cannot(format_args!("enqueue {op}"))?;
@@ -337,6 +357,29 @@ impl State {
         self.bodies.last_mut().unwrap_or(&mut self.top)
     }
 
+    fn is_decided(&mut self, condition: Condition) -> bool {
+        let before = || self.top.program.decided();
+        condition != Condition::ENCLOSING
+            && (self.decided.contains(&condition)
+                || self
+                    .decided_before
+                    .get_or_insert_with(before)
+                    .contains(&condition))
+    }
+
+    /// In a refresh, passes over a kernel call that is just as it was, and gives its number.
+    #[inline]
+    fn skip(&mut self, op: &Op) -> Option<u32> {
+        let usable = self.bodies.is_empty() && self.broken.is_none();
+        let (number, frontier) = (self.next_number, &mut self.top.frontier);
+        let replay = self.replay.as_mut().filter(|_| usable)?;
+        let index = replay.skip(number, frontier, op)?;
+        frontier.clear();
+        frontier.push(index as u32);
+        self.next_number += 1;
+        Some(number)
+    }
+
     /// Checks that `op` may stand here, and returns the indices of the ops that it asks to follow.
     #[inline]
     fn admit(&mut self, op: &mut Op, serial: u64) -> Result<Vec<u32>> {
@@ -347,10 +390,7 @@ impl State {
         if !self.bodies.is_empty() {
             op.check_fits_body()?;
         }
-        if op
-            .control()
-            .is_some_and(|control| self.decided.contains(&control.condition))
-        {
+        if op.control().is_some_and(|it| self.is_decided(it.condition)) {
             return Err(Error::invalid(
                 "its `Condition` already decides another branch or loop",
             ));
@@ -369,16 +409,20 @@ impl State {
             requested.push(record);
         }
         if !op.earlier().is_empty() {
-            let repeated = self
-                .replay
-                .as_ref()
-                .filter(|replay| replay.is_following() && self.bodies.is_empty());
-            let program = repeated
-                .map_or(&self.bodies.last().unwrap_or(&self.top).program, |replay| {
-                    replay.program()
-                });
+            let own = &self.bodies.last().unwrap_or(&self.top).program;
+            let replay = self.replay.as_ref().filter(|_| self.bodies.is_empty());
+            let (program, len) = replay
+                .and_then(|replay| Some((replay.program(), replay.matched()?)))
+                .unwrap_or((own, own.len()));
             for &id in op.earlier() {
-                requested.push(program.resolve(id, serial)?);
+                match program.resolve(id, serial)? {
+                    index if (index as usize) < len => requested.push(index),
+                    _ => {
+                        return Err(Error::invalid(
+                            "it depends on an op that does not come before it",
+                        ));
+                    }
+                }
             }
             requested.sort_unstable();
             requested.dedup();

@@ -26,8 +26,31 @@ impl Replay {
         &self.program
     }
 
-    pub(super) fn is_following(&self) -> bool {
-        self.matched.is_some()
+    /// How many ops have come so far, if all of them had the known shape.
+    pub(super) fn matched(&self) -> Option<usize> {
+        self.matched
+    }
+
+    /// The index of the next known op, if `op` is that kernel call again, in the same place.
+    #[inline]
+    pub(super) fn skip(&mut self, number: u32, order: &[u32], op: &Op) -> Option<usize> {
+        let index = self.matched?;
+        let repeated = self.is_next(index, number, order, &[])
+            && op.earlier().is_empty()
+            && self.program.op(index).is_repeated_by(op);
+        repeated.then(|| {
+            self.matched = Some(index + 1);
+            index
+        })
+    }
+
+    #[inline(always)]
+    fn is_next(&self, index: usize, number: u32, order: &[u32], requested: &[u32]) -> bool {
+        let same = |known: &[u32], new: &[u32]| known.iter().eq(new);
+        index < self.program.len()
+            && self.program.number(index) == number
+            && same(self.program.order.preds(index), order)
+            && same(self.program.requested.preds(index), requested)
     }
 
     /// The index of the known op with this number and these edges, if it is the next one.
@@ -41,13 +64,8 @@ impl Replay {
         requested: &[u32],
         own: &mut Program,
     ) -> Option<usize> {
-        let (index, known) = (self.matched?, &self.program);
-        let same = |known: &[u32], new: &[u32]| known.iter().eq(new);
-        if index < known.len()
-            && known.id(index).number == number
-            && same(known.order.preds(index), order)
-            && same(known.requested.preds(index), requested)
-        {
+        let index = self.matched?;
+        if self.is_next(index, number, order, requested) {
             self.matched = Some(index + 1);
             return Some(index);
         }
@@ -58,7 +76,7 @@ impl Replay {
     #[inline]
     pub(super) fn compare(&mut self, index: usize, op: Op) {
         if !self.program.op(index).same(&op) {
-            self.changes.push((self.program.id(index).number, op));
+            self.changes.push((self.program.number(index), op));
         }
     }
 
@@ -75,7 +93,7 @@ impl Replay {
     fn diverge(&mut self, own: &mut Program) {
         let (known, mut changes) = (&self.program, self.changes.drain(..).peekable());
         for index in 0..self.matched.take().unwrap_or(0) {
-            let number = known.id(index).number;
+            let number = known.number(index);
             let op = changes
                 .next_if(|change| change.0 == number)
                 .map_or_else(|| known.op(index).clone(), |change| change.1);

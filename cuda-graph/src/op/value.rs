@@ -1,7 +1,7 @@
 //! `Op`, and the ways to make one.
 
 use std::borrow::Cow;
-use std::fmt;
+use std::{fmt, mem};
 
 use bytemuck::Pod;
 
@@ -282,6 +282,15 @@ impl Op {
     #[inline]
     pub(crate) fn earlier(&self) -> &[OpId] {
         self.extras.as_ref().map_or(&[], |extras| &extras.after)
+    }
+
+    /// Exchanges all that can differ between two calls that differ in values only.
+    #[inline]
+    pub(crate) fn swap_values(&mut self, other: &mut Self) {
+        if let (Work::Kernel(ours), Work::Kernel(theirs)) = (&mut self.work, &mut other.work) {
+            mem::swap(&mut ours.args, &mut theirs.args);
+            mem::swap(&mut self.label, &mut other.label);
+        }
     }
 
     fn extras_mut(&mut self) -> &mut Extras {

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::iter;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -53,6 +54,18 @@ pub(crate) struct KernelCall {
     pub(crate) args: Vec<Arg>,
     /// The user vouches that the kernel has its own wait.
     pub(crate) waits: bool,
+}
+
+impl KernelCall {
+    /// What must outlive a launch: the function, and the memory of the arguments.
+    #[inline]
+    pub(super) fn into_resources(self) -> impl Iterator<Item = Arc<dyn Send + Sync>> {
+        let memory = self.args.into_iter().filter_map(|arg| match arg.0 {
+            Value::Memory { span, .. } => Some(span.memory as Arc<dyn Send + Sync>),
+            _ => None,
+        });
+        iter::once(self.function as Arc<dyn Send + Sync>).chain(memory)
+    }
 }
 
 #[derive(Clone)]

@@ -33,6 +33,7 @@ impl Dag {
 
     /// The predecessors of `op`, ascending. An op past the end has none, so an empty `Dag` stands
     /// for no edges among any number of ops.
+    #[inline]
     pub(crate) fn preds(&self, op: usize) -> &[u32] {
         let Some(&end) = self.ends.get(op) else {
             return &[];

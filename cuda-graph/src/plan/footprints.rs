@@ -54,10 +54,39 @@ impl Footprints {
 
     /// A touch of each op such that the two conflict, if there are any.
     pub(super) fn conflict(&self, first: usize, second: usize) -> Option<(Touch, Touch)> {
-        let later = self.touches(second);
-        self.touches(first).iter().find_map(|early| {
+        /// Up to this many pairs, trying each beats sorting.
+        const FEW_PAIRS: usize = 4096;
+        let (earlier, later) = (self.touches(first), self.touches(second));
+        if earlier.len().saturating_mul(later.len()) > FEW_PAIRS {
+            return sweep_for_conflict([earlier, later]);
+        }
+        earlier.iter().find_map(|early| {
             let late = later.iter().find(|late| early.conflicts_with(late))?;
             Some((*early, *late))
         })
     }
+}
+
+/// Goes up the addresses, and keeps each side's read and write that reach furthest.
+fn sweep_for_conflict(sides: [&[Touch]; 2]) -> Option<(Touch, Touch)> {
+    let mut all: Vec<(usize, Touch)> = (0..2)
+        .flat_map(|side| sides[side].iter().map(move |&touch| (side, touch)))
+        .collect();
+    all.sort_by_key(|(_, touch)| touch.start);
+    let mut furthest = [[None::<Touch>; 2]; 2];
+    for (side, touch) in all {
+        let mut others = furthest[1 - side].into_iter().flatten();
+        if let Some(other) = others.find(|other| other.conflicts_with(&touch)) {
+            return Some(if side == 0 {
+                (touch, other)
+            } else {
+                (other, touch)
+            });
+        }
+        let own = &mut furthest[side][usize::from(touch.writes)];
+        if own.is_none_or(|own| own.end < touch.end) {
+            *own = Some(touch);
+        }
+    }
+    None
 }

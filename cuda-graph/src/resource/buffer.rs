@@ -33,13 +33,15 @@ pub struct Buffer<T> {
 }
 
 impl Context {
-    /// Allocates `len` zeroed elements, ready for any stream. This is allowed during a capture.
+    /// Allocates `len` zeroed elements, ready for any stream. This is allowed during a capture, but
+    /// happens once and not at each launch.
     #[doc(alias = "cuMemAllocFromPoolAsync", alias = "cuMemAllocAsync")]
     pub fn buffer_zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.buffer(BlockKind::Pooled, len, None)
     }
 
-    /// Allocates a copy of `values`, ready for any stream. This is allowed during a capture.
+    /// Allocates a copy of `values`, ready for any stream. This is allowed during a capture, but
+    /// happens once and not at each launch.
     pub fn buffer_from<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
         self.buffer(BlockKind::Pooled, values.len(), Some(values))
     }

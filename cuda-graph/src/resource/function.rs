@@ -13,7 +13,7 @@ use crate::raw::{Heap, Owner, RawFunction, RawModule};
 /// its first has finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
-pub enum FullEdge {
+pub enum FullEdgeReason {
     /// The options turn programmatic edges off.
     TurnedOff,
     /// The device is older than compute capability 9.0.
@@ -44,7 +44,7 @@ pub enum FullEdge {
     EditFailed,
 }
 
-impl fmt::Display for FullEdge {
+impl fmt::Display for FullEdgeReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::TurnedOff => "programmatic edges are turned off",
@@ -65,7 +65,7 @@ impl fmt::Display for FullEdge {
     }
 }
 
-impl From<Refusal> for FullEdge {
+impl From<Refusal> for FullEdgeReason {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::TooLarge => Self::TooLarge,
@@ -80,7 +80,7 @@ impl From<Refusal> for FullEdge {
 }
 
 /// One lazily made value for each place of the trigger.
-struct PerTrigger<T>([OnceLock<Result<T, FullEdge>>; 3]);
+struct PerTrigger<T>([OnceLock<Result<T, FullEdgeReason>>; 3]);
 
 impl<T> PerTrigger<T> {
     fn new() -> Self {
@@ -90,8 +90,8 @@ impl<T> PerTrigger<T> {
     fn get(
         &self,
         trigger: Trigger,
-        make: impl FnOnce() -> Result<T, FullEdge>,
-    ) -> Result<&T, FullEdge> {
+        make: impl FnOnce() -> Result<T, FullEdgeReason>,
+    ) -> Result<&T, FullEdgeReason> {
         self.0[trigger as usize]
             .get_or_init(make)
             .as_ref()
@@ -144,8 +144,8 @@ impl Code {
         ))
     }
 
-    fn edited(&self, name: &str, trigger: Trigger) -> Result<RawFunction, FullEdge> {
-        let text = self.ptx.as_ref().ok_or(FullEdge::NoPtx)?;
+    fn edited(&self, name: &str, trigger: Trigger) -> Result<RawFunction, FullEdgeReason> {
+        let text = self.ptx.as_ref().ok_or(FullEdgeReason::NoPtx)?;
         let (edited, module) = self.copies.get(trigger, || {
             Ok((ptx::add_waits(text, trigger)?, OnceLock::new()))
         })?;
@@ -156,7 +156,7 @@ impl Code {
         module
             .as_ref()
             .and_then(|module| look_up(module, name).ok())
-            .ok_or(FullEdge::EditFailed)
+            .ok_or(FullEdgeReason::EditFailed)
     }
 }
 
@@ -216,13 +216,13 @@ impl Function {
     }
 
     /// The copy that waits for the kernels before it. It is compiled when first asked for.
-    pub(crate) fn edited(&self, trigger: Trigger) -> Result<&Entry, FullEdge> {
+    pub(crate) fn edited(&self, trigger: Trigger) -> Result<&Entry, FullEdgeReason> {
         self.copies.get(trigger, || {
             let raw = self.code.edited(&self.name, trigger)?;
             if raw.params == self.entry.raw.params {
                 Ok(Entry::new(raw))
             } else {
-                Err(FullEdge::EditFailed)
+                Err(FullEdgeReason::EditFailed)
             }
         })
     }

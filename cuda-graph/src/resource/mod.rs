@@ -13,7 +13,7 @@ mod streams;
 pub use buffer::Buffer;
 pub use context::{Context, GraphMemory};
 pub use event::Event;
-pub use function::FullEdge;
+pub use function::FullEdgeReason;
 pub(crate) use function::{Code, Function};
 pub use memory::Storage;
 pub(crate) use memory::{Memory, Span};

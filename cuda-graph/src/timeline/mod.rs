@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
 
 pub(crate) use claim::{Claim, Failure, Ticket};
-use held::Held;
+use held::{Held, Kept};
 use marks::Marks;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -20,7 +20,8 @@ use crate::raw::{RawEvent, RawStream, refuse_in_callback};
 use crate::util::{OnDrop, lock, unlocked};
 
 /// How many submissions, or values handed over, may pass between two looks at a stream's progress.
-pub(crate) const TIDY_INTERVAL: u64 = 64;
+/// A look costs as much as two or three launches.
+pub(crate) const TIDY_INTERVAL: u64 = 256;
 /// Housekeeping adds no event while this many are pending, which bounds their number.
 const PENDING_MARKS: usize = 4;
 
@@ -176,7 +177,19 @@ impl Timeline {
     /// Keeps `value` until submission `number` has finished.
     pub(crate) fn hold(&self, number: u64, value: impl Send + 'static) {
         if !self.is_known_done(number) {
-            self.held.push(number, Box::new(value));
+            self.held.extend(number, [Kept::Boxed(Box::new(value))]);
+        }
+    }
+
+    /// Like [`Self::hold`], with no allocation. `values` is run under a lock.
+    #[inline]
+    pub(crate) fn hold_shared(
+        &self,
+        number: u64,
+        values: impl Iterator<Item = Arc<dyn Send + Sync>>,
+    ) {
+        if !self.is_known_done(number) {
+            self.held.extend(number, values.map(Kept::Shared));
         }
     }
 
