@@ -52,4 +52,8 @@ mod harness;
 pub mod host_driver;
 pub mod raw;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
 pub use harness::{Case, Need, Needs, Verdict, run, under_sanitizer};

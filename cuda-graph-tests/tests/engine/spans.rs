@@ -62,7 +62,13 @@ fn each_decision_is_a_span_and_a_hit_has_none() -> Result<()> {
             q.enqueue(add).map(drop)
         })
     })?;
-    let expected = ["precapture", "warm_up", "grow_scratch", "capture", "evict"];
+    let expected = [
+        "precapture",
+        "warm_up",
+        "resize_scratch",
+        "capture",
+        "evict",
+    ];
     assert_eq!(ahead, expected);
     Ok(())
 }

@@ -1,10 +1,14 @@
 //! Turning ops of an exec off and on.
 
-use cuda_graph::{Enqueue, EnqueueExt, ErrorKind, Graph, Launch, Op, Result, Update};
+use cuda_graph::{
+    Enqueue, EnqueueExt, ErrorKind, Graph, GraphExec, Launch, Op, OpKind, Result, Stream, Update,
+};
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{assert_refused, capture, setup};
 
-use crate::rig::{Trace, add_with, assert_rebuilt, assert_updated, exec_of, launched, put, words};
+use crate::rig::{
+    Trace, add_with, assert_rebuilt, assert_updated, chain, exec_of, launched, put, words,
+};
 
 fn ops_inside_a_body_are_set_and_disabled() -> Result<()> {
     let (ctx, mut stream, k) = setup()?;
@@ -60,10 +64,13 @@ fn disabled_ops_do_nothing_until_they_are_enabled() -> Result<()> {
         let (mut exec, id) = exec_of(&ctx, op)?;
         put(&stream, &x, 0)?;
         assert_eq!(exec.set_enabled(id, true)?, Update::Unchanged);
-        assert_updated(exec.set_enabled(id, false)?, 1);
-        assert_eq!(launched(&exec, &stream, &x)?, [0], "{kind}");
-        assert_updated(exec.set_enabled(id, true)?, 1);
-        assert_eq!(launched(&exec, &stream, &x)?, [7], "{kind}");
+        for (enabled, value) in [(false, 0), (true, 7)] {
+            match (kind, exec.set_enabled(id, enabled)?) {
+                (OpKind::Fill, update) => assert_rebuilt(update, "cannot disable a fill"),
+                (_, update) => assert_updated(update, 1),
+            }
+            assert_eq!(launched(&exec, &stream, &x)?, [value], "{kind}");
+        }
     }
     Ok(())
 }
@@ -122,10 +129,75 @@ fn a_refresh_that_puts_another_kind_in_a_disabled_place_enables_it() -> Result<(
     Ok(())
 }
 
+fn the_ops_around_a_disabled_fill_stay_in_order() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let [x, y] = words(&ctx);
+    let ops = |value| [k.slow_add(&x, 1, 200), Op::fill(&y, value), k.mul(&x, 10)];
+    let (graph, ids) = chain(&mut stream, ops(7))?;
+    let mut exec = graph.instantiate()?;
+    let check = |exec: &GraphExec, stream: &Stream, filled| -> Result<()> {
+        put(stream, &x, 0)?;
+        put(stream, &y, 0)?;
+        assert_eq!(
+            (launched(exec, stream, &x)?[0], stream.read(&y)?[0]),
+            (10, filled)
+        );
+        Ok(())
+    };
+    check(&exec, &stream, 7)?;
+    exec.set_enabled(ids[1], false)?;
+    check(&exec, &stream, 0)?;
+    exec.set(ids[1], Op::fill(&y, 8))?;
+    check(&exec, &stream, 0)?;
+    exec.update(&chain(&mut stream, ops(9))?.0)?;
+    check(&exec.try_clone()?, &stream, 0)?;
+    check(&exec, &stream, 0)?;
+    exec.set_enabled(ids[1], true)?;
+    check(&exec, &stream, 9)
+}
+
+fn a_disabled_cooperative_kernel_does_not_fault() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let [x] = words(&ctx);
+    let add = |by| add_with(&k, Launch::new(1, 1).cooperative(), &x, by);
+    let (mut exec, id) = exec_of(&ctx, add(1)?)?;
+    exec.set_enabled(id, false)?;
+    exec.set(id, add(2)?)?;
+    assert_eq!(launched(&exec, &stream, &x)?, [0]);
+    exec.set_enabled(id, true)?;
+    assert_eq!(launched(&exec, &stream, &x)?, [2]);
+    Ok(())
+}
+
+fn a_refresh_leaves_a_disabled_fill_in_a_body_off() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let (flag, [x], fill) = (
+        ctx.buffer_from(&[1u32])?,
+        words(&ctx),
+        std::cell::Cell::new(None),
+    );
+    let step = |q: &mut dyn Enqueue, value| {
+        q.if_then(&flag, |q| {
+            q.if_then(&flag, |q| {
+                q.enqueue(Op::fill(&x, value)).map(|id| fill.set(Some(id)))
+            })?;
+            q.enqueue(k.add(&x, value))
+        })
+    };
+    let mut exec = capture(&mut stream, |q| step(q, 1))?.instantiate()?;
+    exec.set_enabled(fill.get().unwrap(), false)?;
+    assert_rebuilt(exec.refresh(|q| step(q, 5).map(drop))?, "is disabled");
+    assert_eq!(launched(&exec, &stream, &x)?, [5]);
+    Ok(())
+}
+
 cases![
     ops_inside_a_body_are_set_and_disabled,
     disabled_ops_do_nothing_until_they_are_enabled,
     an_op_stays_disabled_through_a_set_a_rebuild_and_a_clone,
     the_op_that_ends_a_loops_turn_cannot_be_changed,
     a_refresh_that_puts_another_kind_in_a_disabled_place_enables_it,
+    the_ops_around_a_disabled_fill_stay_in_order,
+    a_disabled_cooperative_kernel_does_not_fault,
+    a_refresh_leaves_a_disabled_fill_in_a_body_off,
 ];

@@ -258,7 +258,7 @@ fn an_op_may_repeat_its_dependencies_but_not_gain_one() -> Result<()> {
 
 fn a_value_of_another_size_is_refused_however_alike_the_call_is() -> Result<()> {
     let (ctx, stream, basic) = setup()?;
-    let ([x], add) = (words(&ctx), basic.module.kernel::<Dynamic>("add")?);
+    let ([x], add) = (words(&ctx), basic.module.kernel::<Dynamic>("add_u32")?);
     // SAFETY: the kernel updates the one element of x.
     let call = |by| unsafe {
         add.call(

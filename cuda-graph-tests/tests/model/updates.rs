@@ -147,9 +147,19 @@ fn refresh(world: &mut World<'_>, at: usize) -> Result<()> {
     let mut steps = next_steps(world, at);
     world.log.note(format!("refresh exec {at}"), &steps);
     let exec = &mut world.execs[at];
-    let update = exec
-        .value
-        .refresh(|q| world.device.enqueue(q, &mut steps))?;
+    let update = match exec.value.refresh(|q| world.device.enqueue(q, &mut steps)) {
+        // Foreign work of no length looks like work that went to another stream.
+        Err(error) if exec.in_place && error.kind() == ErrorKind::UpdateRefused => {
+            let is_idle = |it: &Work| matches!(it, Work::Foreign { .. }) && it.spans().is_empty();
+            assert!(
+                leaves(&mut steps).iter().any(|leaf| is_idle(&leaf.work)),
+                "{error}"
+            );
+            world.log.note(format!("-> {error}"), &[]);
+            return Ok(());
+        }
+        outcome => outcome?,
+    };
     world.log.outcome(&update, REFRESH);
     if matches!(update, Update::Rebuilt { .. }) {
         // Whether disabled ops outlast a rebuild depends on its cause, so say it again.

@@ -2,6 +2,7 @@
 
 mod capture;
 mod control;
+mod disable;
 mod dot;
 mod embed;
 mod exec;

@@ -1,9 +1,11 @@
 //! Changing an exec as a whole: in place, or by building it again.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::mem;
 use std::sync::{Arc, Mutex};
 
+use super::disable::with_stand_ins;
 use super::optimize::Optimized;
 use super::{Graph, GraphExec, Update};
 use crate::error::{Attempt, Error, ErrorKind, Result};
@@ -36,6 +38,26 @@ impl GraphExec {
     /// which it did. An optimized exec is optimized again.
     ///
     /// After a rebuild, only the ids of `graph` hold, and all ops are enabled.
+    ///
+    /// ```
+    /// # use cuda_graph::{Context, Graph, Op, Result, Update};
+    /// # let ctx = Context::new(0)?;
+    /// # let stream = ctx.stream()?;
+    /// let data = ctx.buffer_zeroed::<u32>(2)?;
+    /// let fills = |count, value| -> Result<Graph> {
+    ///     let mut graph = Graph::new(&ctx);
+    ///     for at in 0..count {
+    ///         graph.add(Op::fill(&data.slice(at..=at)?, value), &[])?;
+    ///     }
+    ///     Ok(graph)
+    /// };
+    /// let mut exec = fills(1, 7)?.instantiate()?;
+    /// assert!(matches!(exec.update_or_rebuild(fills(1, 8)?)?, Update::Updated { .. }));
+    /// assert!(matches!(exec.update_or_rebuild(fills(2, 9)?)?, Update::Rebuilt { .. }));
+    /// exec.launch(&stream)?;
+    /// assert_eq!(stream.read(&data)?, [9, 9]);
+    /// # Ok::<(), cuda_graph::Error>(())
+    /// ```
     pub fn update_or_rebuild(&mut self, graph: Graph) -> Result<Update> {
         span!("update_or_rebuild", graph = %self.id);
         let outcome = match self.update_in_place(&graph) {
@@ -80,10 +102,11 @@ impl GraphExec {
             Ok(())
         };
         // The new graph must have the edges that this exec has, whatever its own are.
-        if layout.is_none() && graph.optimized.is_none() {
-            graph.with_lowered(take)?;
-        } else {
-            take(&mut Lowered::new(new, layout)?)?;
+        match with_stand_ins(new, &self.disabled) {
+            Cow::Borrowed(_) if layout.is_none() && graph.optimized.is_none() => {
+                graph.with_lowered(take)?
+            }
+            program => take(&mut Lowered::new(&program, layout)?)?,
         }
         // Between two stretches of foreign nodes, the driver may have paired our nodes with those.
         self.nodes_known &= new.ops().filter(|op| op.form() == Form::InPlace).count() < 2;
@@ -138,10 +161,15 @@ impl GraphExec {
     /// An exec of `graph` with our id and our options.
     pub(super) fn build(&self, mut graph: Graph, disabled: BTreeSet<u32>) -> Result<Self> {
         span!("rebuild", graph = %self.id);
-        let mut lowered = graph.take_lowered()?;
-        let mut raw = lowered.instantiate(&graph.program, self.flags)?;
+        let shared = Arc::clone(&graph.program);
+        let program = with_stand_ins(&shared, &disabled);
+        let mut lowered = match &program {
+            Cow::Borrowed(_) => graph.take_lowered()?,
+            Cow::Owned(program) => Lowered::new(program, graph.layout())?,
+        };
+        let mut raw = lowered.instantiate(&shared, self.flags)?;
         for &number in &disabled {
-            let site = Site::find(&graph.program, &lowered.placed, None, number);
+            let site = Site::find(&program, &lowered.placed, None, number);
             if let Some((site, _)) = site.filter(|(_, op)| op.form().can_be_disabled()) {
                 // SAFETY: the exec has just been made from this graph.
                 unsafe { raw.set_enabled(site.node(), false) }?;

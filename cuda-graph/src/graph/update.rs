@@ -1,6 +1,7 @@
 //! Changing an exec op by op.
 
 use std::sync::Arc;
+use std::sync::atomic::{self, Ordering};
 use std::{fmt, mem};
 
 use super::recording::Recording;
@@ -168,6 +169,7 @@ impl GraphExec {
             && self.conditions_known
             && self.broken.is_none()
             && op.earlier().is_empty()
+            && !self.disabled.contains(&id.number)
             && self.program.op(index).differs_in_values_only(op);
         let layout = self.optimized.as_ref().map(|optimized| &*optimized.layout);
         let site = Site::at_top(&self.lowered.placed, layout, index);
@@ -177,10 +179,20 @@ impl GraphExec {
         {
             return false;
         }
-        Arc::make_mut(&mut self.program)
-            .op_mut(index)
-            .swap_values(op);
+        self.program_mut().op_mut(index).swap_values(op);
         true
+    }
+
+    /// `Arc::make_mut`, less its atomic exchange, which is a tenth of the cost of a `set`.
+    #[inline]
+    fn program_mut(&mut self) -> &mut Program {
+        if Arc::strong_count(&self.program) > 1 {
+            return Arc::make_mut(&mut self.program);
+        }
+        atomic::fence(Ordering::Acquire);
+        // SAFETY: no `Weak` of a program is ever made, so our exclusive reference is the only one.
+        // The fence orders this after the drops of the others.
+        unsafe { &mut *Arc::as_ptr(&self.program).cast_mut() }
     }
 
     fn set_any(&mut self, id: OpId, mut op: Op) -> Result<Update> {
@@ -209,48 +221,6 @@ impl GraphExec {
         self.replace(&mut [(id.number, op)])
     }
 
-    /// Turns a kernel, a copy, a fill or an upload off, or on again. A disabled op does nothing, but
-    /// still orders the ops around it.
-    ///
-    /// In an optimized exec, the first disabling of a kernel rebuilds the exec, to take the
-    /// kernel's programmatic edges away.
-    #[doc(alias = "cuGraphNodeSetEnabled")]
-    pub fn set_enabled(&mut self, id: OpId, enabled: bool) -> Result<Update> {
-        use crate::op::OpKind::{Copy, Fill, Kernel, Upload};
-        let (site, op) = self.site(id).cannot("enable or disable an op")?;
-        let action = format!("{} {op}", if enabled { "enable" } else { "disable" });
-        if !matches!(op.kind, Kernel | Copy | Fill | Upload) {
-            return Err(Error::new(
-                ErrorKind::UpdateRefused,
-                "only kernels, copies, fills and uploads can be",
-            )
-            .cannot(action));
-        }
-        let (node, linked, has_work) = (site.node(), site.is_linked(), op.form().can_be_disabled());
-        let note = |exec: &mut Self, enabled| {
-            if enabled {
-                exec.disabled.remove(&id.number)
-            } else {
-                exec.disabled.insert(id.number)
-            }
-        };
-        if !note(self, enabled) {
-            return Ok(Update::Unchanged);
-        }
-        let outcome = if linked {
-            self.rebuild("a disabled kernel cannot have programmatic edges".into())
-        } else if has_work {
-            // SAFETY: the node is of `self.lowered`, which the exec was made from.
-            unsafe { unlocked(&mut self.launches).raw.set_enabled(node, enabled) }
-                .map(|()| Update::Updated { nodes: 1 })
-        } else {
-            Ok(Update::Unchanged)
-        };
-        outcome
-            .inspect_err(|_| _ = note(self, !enabled))
-            .cannot(action)
-    }
-
     #[inline]
     fn is_ours(&self, id: OpId) -> bool {
         self.serials.contains(&id.serial)
@@ -268,7 +238,7 @@ impl GraphExec {
             })
     }
 
-    fn site(&self, id: OpId) -> Result<(Site<'_>, &Op)> {
+    pub(super) fn site(&self, id: OpId) -> Result<(Site<'_>, &Op)> {
         raw::refuse_in_callback()?;
         if !self.nodes_known {
             let reason = "after a whole update, an exec with several stretches of work recorded in place can only be updated whole";
@@ -298,7 +268,8 @@ impl GraphExec {
         }
         // From here on the program has the new ops, and `changes` has the old ones.
         let values_only = self.swap(changes);
-        let obstacle = if values_only && self.conditions_known && self.broken.is_none() {
+        let is_plain = self.conditions_known && self.broken.is_none() && self.disabled.is_empty();
+        let obstacle = if values_only && is_plain {
             None
         } else {
             self.obstacle(changes)
@@ -360,9 +331,16 @@ impl GraphExec {
                 .find(|(_, new)| !self.conditions_known && new.find(Op::has_condition).is_some())?;
             Some(format!("a whole update replaced the condition of {new}"))
         };
+        let stand_in = || {
+            let op = old
+                .iter()
+                .find_map(|(number, _)| self.stand_in_within(*number))?;
+            Some(format!("{op} is disabled, and has no node to set"))
+        };
         broken
             .or_else(stale)
             .or_else(|| pairs().find_map(|(old, new)| old.obstacle_to_setting(new)))
+            .or_else(stand_in)
             .or_else(misfit)
     }
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::lower::Handles;
+use super::command::Handles;
 use super::{Link, Lowered, Op, OpId, Program, Recorder, Side, Work};
 use crate::error::{Attempt, Result};
 use crate::raw::{self, ExecFlags};

@@ -34,10 +34,24 @@ impl Sealed for [u32; 3] {
 /// A launch's grid, block and attributes. They are checked when the op is enqueued.
 ///
 /// ```
-/// use cuda_graph::Launch;
-///
-/// assert_eq!(Launch::linear(1000), Launch::new(4, 256));
-/// let tiled = Launch::new([8, 8], [16, 16]).shared_memory(64 << 10).cluster([2, 1]);
+/// # use cuda_graph::{Context, Enqueue, In, InOut, Launch};
+/// # let ctx = Context::new(0)?;
+/// # let mut stream = ctx.stream()?;
+/// # let axpy = ctx.load_module(include_str!("../axpy.ptx"))?.kernel::<(f32, In<f32>, InOut<f32>, u32)>("axpy")?;
+/// # let (x, y) = (ctx.buffer_from(&[1.0f32; 1000])?, ctx.buffer_zeroed::<f32>(1000)?);
+/// let plain = Launch::linear(1000);
+/// assert_eq!(plain, Launch::new(4, 256));
+/// let urgent = *ctx.priorities()?.start();
+/// let mut launches = vec![plain.shared_memory(60 << 10), plain.cooperative(), plain.priority(urgent)];
+/// if ctx.compute_capability() >= (9, 0) {
+///     launches.push(plain.cluster(2));
+/// }
+/// for &launch in &launches {
+///     // SAFETY: axpy reads 1000 elements of x, and updates 1000 of y.
+///     stream.enqueue(unsafe { axpy.call(launch, (1.0, &x, &y, 1000)) })?;
+/// }
+/// assert_eq!(stream.read(&y)?[999], launches.len() as f32);
+/// # Ok::<(), cuda_graph::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]

@@ -1,13 +1,12 @@
-//! Turns ops into driver calls and nodes.
+//! Turns a program into a driver graph.
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
-use std::ptr;
 use std::sync::Arc;
 
-use super::{Condition, Form, KernelCall, Layout, Link, Nested, Op, Program, Work};
+use super::command::Handles;
+use super::{Condition, Layout, Link, Nested, Op, Program};
 use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::raw::{Command, ExecFlags, GraphRef, KernelLaunch, RawExec, RawGraph, RawNode};
+use crate::raw::{Command, ExecFlags, GraphRef, RawExec, RawGraph, RawNode};
 use crate::resource::Code;
 
 /// A driver graph, and where the ops of its program are in it.
@@ -25,103 +24,15 @@ pub(crate) struct Lowered {
 pub(crate) struct Placed {
     /// For each op, the node that later ops depend on.
     pub(crate) nodes: Vec<RawNode>,
-    nested: BTreeMap<usize, PlacedNested>,
+    pub(super) nested: BTreeMap<usize, PlacedNested>,
     /// The handles of the user's conditions, at the top of a graph or a child.
-    conditions: Vec<(Condition, u64)>,
+    pub(super) conditions: Vec<(Condition, u64)>,
 }
 
-struct PlacedNested {
-    head: RawNode,
-    handle: u64,
-    bodies: Vec<Placed>,
-}
-
-/// The handles that an op's conditions stand for.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Handles<'a> {
-    named: &'a [(Condition, u64)],
-    enclosing: Option<u64>,
-}
-
-impl Handles<'_> {
-    fn get(&self, condition: Condition) -> Result<&u64> {
-        let named = || {
-            self.named
-                .iter()
-                .find(|entry| entry.0 == condition)
-                .map(|entry| &entry.1)
-        };
-        let handle = if condition == Condition::ENCLOSING {
-            self.enclosing.as_ref()
-        } else {
-            named()
-        };
-        handle.ok_or_else(|| Error::invalid("its `Condition` belongs to no branch or loop here; a condition works only inside one graph"))
-    }
-}
-
-impl Op {
-    /// Lends out the op as a driver command. It must have been prepared, and not be nested.
-    #[inline(always)]
-    pub(super) fn with_command<R>(
-        &self,
-        link: &Link,
-        handles: Handles<'_>,
-        run: impl FnOnce(&Command<'_>) -> Result<R>,
-    ) -> Result<R> {
-        let command = match &self.work {
-            Work::Kernel(call) if !call.launch.is_empty => {
-                return with_launch(call, link, &handles, run);
-            }
-            _ if self.form() == Form::Empty => Command::Empty,
-            Work::Copy(copy) => Command::Copy(copy.transfer()),
-            Work::Fill(fill) => Command::fill(
-                fill.to.address,
-                fill.value,
-                fill.element,
-                fill.to.bytes / fill.element as usize,
-            ),
-            Work::Host(callback) => Command::host(&**callback),
-            Work::Record(event) => Command::Record(event.raw()),
-            Work::Wait(event) => Command::Wait(event.raw()),
-            _ => match self.foreign().and_then(|foreign| foreign.graph.as_ref()) {
-                Some(graph) => Command::Child(graph),
-                None => {
-                    return Err(Error::unsupported(
-                        "it exists only in the graph that it was recorded in",
-                    ));
-                }
-            },
-        };
-        run(&command)
-    }
-}
-
-#[inline(always)]
-fn with_launch<R>(
-    call: &KernelCall,
-    link: &Link,
-    handles: &Handles<'_>,
-    run: impl FnOnce(&Command<'_>) -> Result<R>,
-) -> Result<R> {
-    let function = link.function(call).map_err(Error::unsupported)?;
-    let (mut few, mut many) = ([ptr::null::<c_void>(); 24], Vec::new());
-    let arguments = few.get_mut(..call.args.len()).unwrap_or_else(|| {
-        many.resize(call.args.len(), ptr::null());
-        &mut many
-    });
-    for (argument, arg) in arguments.iter_mut().zip(&call.args) {
-        *argument = arg.location().or_else(|condition| {
-            handles
-                .get(condition)
-                .map(|handle| ptr::from_ref(handle).cast())
-        })?;
-    }
-    run(&Command::Kernel(KernelLaunch {
-        function,
-        geometry: &call.launch.geometry,
-        arguments,
-    }))
+pub(super) struct PlacedNested {
+    pub(super) head: RawNode,
+    pub(super) handle: u64,
+    pub(super) bodies: Vec<Placed>,
 }
 
 /// Adds ops to a driver graph. The context must be current.
@@ -462,166 +373,5 @@ impl Lowered {
             Some(op) => error.note(format_args!("the driver points at {op}")),
             None => error,
         }
-    }
-}
-
-/// One op's place in an exec.
-#[derive(Clone, Copy)]
-pub(crate) struct Site<'a> {
-    placed: &'a Placed,
-    layout: Option<&'a Layout>,
-    handles: Handles<'a>,
-    index: usize,
-}
-
-impl<'a> Site<'a> {
-    #[inline]
-    pub(crate) fn at_top(placed: &'a Placed, layout: Option<&'a Layout>, index: usize) -> Self {
-        let handles = Handles {
-            named: &placed.conditions,
-            enclosing: None,
-        };
-        Self {
-            placed,
-            layout,
-            handles,
-            index,
-        }
-    }
-
-    /// Finds the op with this number.
-    #[inline(always)]
-    pub(crate) fn find(
-        mut program: &'a Program,
-        placed: &'a Placed,
-        layout: Option<&'a Layout>,
-        number: u32,
-    ) -> Option<(Self, &'a Op)> {
-        let mut site = Self::at_top(placed, layout, 0);
-        loop {
-            let body;
-            (site.index, body) = program.step_towards(number)?;
-            let op = program.op(site.index);
-            let Some(body) = body else {
-                return Some((site, op));
-            };
-            (site, program) = (site.enter(op, body)?, &op.bodies()[body]);
-        }
-    }
-
-    /// The first place in a body of `op`, which stands here.
-    fn enter(&self, op: &Op, body: usize) -> Option<Self> {
-        let nested = self.placed.nested.get(&self.index)?;
-        let placed = nested.bodies.get(body)?;
-        let handles = match op.control() {
-            Some(_) => Handles {
-                enclosing: Some(nested.handle),
-                ..self.handles
-            },
-            None => Handles {
-                named: &placed.conditions,
-                ..self.handles
-            },
-        };
-        Some(Self {
-            placed,
-            layout: Layout::body(self.layout, self.index, body),
-            handles,
-            index: 0,
-        })
-    }
-
-    pub(crate) fn node(&self) -> RawNode {
-        self.placed.nodes[self.index]
-    }
-
-    pub(crate) fn is_in_body(&self) -> bool {
-        self.handles.enclosing.is_some()
-    }
-
-    /// Whether the edges here are sure to suit `new`, as they did `old`.
-    pub(crate) fn takes_without_new_edges(&self, old: &Op, new: &Op) -> bool {
-        let Some(layout) = self.layout else {
-            return true;
-        };
-        let (mut before, mut after) = (Vec::new(), Vec::new());
-        old.touches(&mut before);
-        new.touches(&mut after);
-        let runs = new
-            .kernel()
-            .is_none_or(|call| layout.links[self.index].function(call).is_ok());
-        new.nested().is_none() && old.is_opaque() == new.is_opaque() && before == after && runs
-    }
-
-    /// Whether the op here may have programmatic edges.
-    pub(crate) fn is_linked(&self) -> bool {
-        self.layout
-            .is_some_and(|layout| layout.links[self.index].barred.is_none())
-    }
-
-    /// Sets the one node of an op that is not nested.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::set`].
-    #[inline(always)]
-    pub(crate) unsafe fn set_own(&self, exec: &mut RawExec, new: &Op) -> Result<()> {
-        let link = self
-            .layout
-            .map_or(&Link::PLAIN, |layout| &layout.links[self.index]);
-        // SAFETY: the caller's promise.
-        new.with_command(link, self.handles, |command| unsafe {
-            exec.set(self.node(), command)
-        })
-    }
-
-    /// Sets the nodes here from `old` to `new`, and counts them.
-    ///
-    /// # Safety
-    ///
-    /// `exec` was made from the live graph that this site is of, and `old.obstacle_to_setting(new)`
-    /// is `None`. `new` has been prepared, and lives until its launches have finished.
-    #[inline]
-    pub(crate) unsafe fn set(&self, exec: &mut RawExec, old: &Op, new: &Op) -> Result<usize> {
-        if new.nested().is_none() {
-            // SAFETY: the caller's promise.
-            return unsafe { self.set_own(exec, new) }
-                .cannot(format_args!("set {new}"))
-                .map(|()| 1);
-        }
-        let (mut count, nested) = (0, &self.placed.nested[&self.index]);
-        fn head(op: &Op) -> Option<&Op> {
-            op.control()?.head.as_ref()
-        }
-        if let Some((_, new)) = head(old).zip(head(new)).filter(|(old, new)| !old.same(new)) {
-            let handles = Handles {
-                enclosing: Some(nested.handle),
-                ..self.handles
-            };
-            // SAFETY: the caller's promise.
-            let set = |command: &Command<'_>| unsafe { exec.set(nested.head, command) };
-            new.with_command(&Link::PLAIN, handles, set)
-                .cannot(format_args!("set {new}"))?;
-            count += 1;
-        }
-        for (body, (old_body, new_body)) in old.bodies().iter().zip(new.bodies()).enumerate() {
-            let Some(inside) = self.enter(new, body) else {
-                continue;
-            };
-            for (index, (old, new)) in old_body.ops().zip(new_body.ops()).enumerate() {
-                // Equal uploads still differ in the memory that they copy from.
-                if !old.same(new)
-                    || new
-                        .find(|op| {
-                            op.kind != super::OpKind::Copy && matches!(op.work, Work::Copy(_))
-                        })
-                        .is_some()
-                {
-                    // SAFETY: the caller's promise covers all that is inside.
-                    count += unsafe { Self { index, ..inside }.set(exec, old, new) }?;
-                }
-            }
-        }
-        Ok(count)
     }
 }

@@ -2,6 +2,7 @@
 
 mod builtin;
 mod check;
+mod command;
 mod compare;
 mod enqueue;
 mod kernel;
@@ -14,6 +15,7 @@ mod recorder;
 mod replay;
 mod side;
 mod signature;
+mod site;
 mod value;
 mod work;
 
@@ -23,12 +25,13 @@ pub(crate) use enqueue::{Sealed, Target, run};
 pub use kernel::Kernel;
 pub use launch::{Dims, Launch};
 pub(crate) use layout::{Layout, Link};
-pub(crate) use lower::{Lowered, Site};
+pub(crate) use lower::Lowered;
 pub use program::OpId;
 pub(crate) use program::{Inherited, Program};
 pub(crate) use recorder::{Position, Recorded, Recorder, raw_work};
 pub(crate) use side::Side;
 pub(crate) use signature::Value;
 pub use signature::{Arg, Condition, Dynamic, In, InOut, Nullable, Out, Param, Signature};
+pub(crate) use site::Site;
 pub use value::{Op, OpKind, Rows};
 pub(crate) use work::{Control, ForeignWork, Form, KernelCall, Nested, Pending, Work};

@@ -232,6 +232,15 @@ impl Driver {
         else {
             return Err(INVALID_VALUE);
         };
+        let misbehaves = match &step.kind {
+            StepKind::Action(Action::Kernel(kernel)) => kernel.attributes.cooperative,
+            StepKind::Action(action) => matches!(action, Action::Fill(_)),
+            _ => false,
+        };
+        if misbehaves && !enabled {
+            let cause = "on a GPU a disabled fill loses its order, and a disabled cooperative kernel faults";
+            crate::status::violation(CUresult::CUDA_SUCCESS, cause);
+        }
         step.enabled = enabled;
         Ok(())
     }
