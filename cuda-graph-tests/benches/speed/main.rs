@@ -113,8 +113,8 @@ fn run() -> Outcome {
     let names: Vec<&str> = workloads.iter().flat_map(|w| w.names).copied().collect();
     options.check_filters(&names)?;
 
-    let rig = Rig::new(options.mode())?;
-    let measures = rig.mode == Mode::Measure;
+    let mode = options.mode();
+    let (measures, device) = (mode == Mode::Measure, Rig::new(mode)?.describe());
     let csv = options.csv.as_ref().filter(|_| measures);
     let write_csv = |results: &Results| match csv {
         Some(path) => fs::write(path, results.csv())
@@ -127,13 +127,16 @@ fn run() -> Outcome {
             // Written as we go, so that a bad path shows at once and a crash loses little.
             write_csv(&results)?;
             let name = workload.names.join(", ");
-            attempt(&name, &mut results, |results| (workload.run)(&rig, results));
+            // A context for each, since eager work can slow a context's later replays by a sixth.
+            attempt(&name, &mut results, |results| {
+                (workload.run)(&Rig::new(mode)?, results)
+            });
             if !measures && !results.has_failed(&name) {
                 println!("{name}: outputs agree");
             }
         }
     }
-    if rig.is_timing() && !options.sweep {
+    if mode != Mode::Check && !options.sweep {
         let chosen = peers::pytorch::WORKLOADS.into_iter();
         let chosen: Vec<_> = chosen.filter(|name| options.selects(name)).collect();
         attempt("pytorch", &mut results, |results| {
@@ -143,7 +146,7 @@ fn run() -> Outcome {
     write_csv(&results)?;
     print!("{results}");
     if measures {
-        println!("\n{}; took {:.0?}", rig.describe(), start.elapsed());
+        println!("\n{device}; took {:.0?}", start.elapsed());
     }
     match results.failures.len() {
         0 => Ok(()),

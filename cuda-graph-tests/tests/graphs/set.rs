@@ -279,6 +279,31 @@ fn a_value_of_another_size_is_refused_however_alike_the_call_is() -> Result<()> 
     Ok(())
 }
 
+fn new_values_reach_every_way_of_launching() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let [x] = words(&ctx);
+    let (mut exec, id) = exec_of(&ctx, k.add(&x, 1))?;
+    for by in 2..=5 {
+        exec.set(id, k.add(&x, by))?;
+    }
+    assert_eq!(launched(&exec, &stream, &x)?, [5]);
+    exec.set(id, k.add(&x, 10))?;
+    assert_eq!(launched(&exec.try_clone()?, &stream, &x)?, [15]);
+    exec.update(&capture(&mut stream, |q| q.enqueue(k.add(&x, 100)))?)?;
+    assert_eq!(launched(&exec, &stream, &x)?, [115]);
+    exec.set(id, k.add(&x, 1000))?;
+    let raw = exec.as_raw()?;
+    for total in [1115, 11115] {
+        // SAFETY: the exec and the buffer outlive the read.
+        cuda_graph_tests::raw::check(unsafe {
+            cuda_graph::sys::cuGraphLaunch(raw, stream.as_raw())
+        });
+        assert_eq!(stream.read(&x)?, [total]);
+        exec.set(id, k.add(&x, 10_000))?;
+    }
+    Ok(())
+}
+
 cases![
     a_kernel_takes_other_values_buffers_grids_and_functions,
     a_copy_takes_other_buffers_and_lengths,
@@ -294,4 +319,5 @@ cases![
     a_refused_change_leaves_the_exec_as_it_was,
     an_op_may_repeat_its_dependencies_but_not_gain_one,
     a_value_of_another_size_is_refused_however_alike_the_call_is,
+    new_values_reach_every_way_of_launching,
 ];

@@ -184,9 +184,10 @@ fn the_raw_handles_work_in_the_drivers_own_calls() -> Result<()> {
 
     let (exec, second) = (graph.instantiate()?, x.slice(1..)?.as_raw());
     assert_eq!(second, x.as_raw() + 4);
+    let raw_exec = exec.as_raw()?;
     // SAFETY: everything outlives the wait below, and no guard has `host` until then.
     ctx.with_current(|| unsafe {
-        raw::check(sys::cuGraphLaunch(exec.as_raw(), raw_stream));
+        raw::check(sys::cuGraphLaunch(raw_exec, raw_stream));
         raw::check(sys::cuMemcpyDtoHAsync_v2(
             host.as_raw().cast(),
             second,

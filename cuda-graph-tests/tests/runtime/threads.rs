@@ -80,7 +80,7 @@ fn a_second_exec_is_independent_of_the_first() -> Result<()> {
     let id = graph.add(basic.slow_add(&x, 1, LONG), &[])?;
     let first = graph.instantiate()?;
     let mut second = first.try_clone()?;
-    assert_ne!(second.as_raw(), first.as_raw());
+    assert_ne!(second.as_raw()?, first.as_raw()?);
     second.launch(&stream)?;
     second.set(id, basic.add(&y, 10))?;
     first.launch(&stream)?;
@@ -111,7 +111,7 @@ fn racing_first_launches_share_one_instantiation() -> Result<()> {
     assert!(!lazy.is_instantiated());
     let handles = race(&ctx, |own| {
         lazy.launch(own).unwrap();
-        lazy.exec().unwrap().as_raw().addr()
+        lazy.exec().unwrap().as_raw().unwrap().addr()
     });
     assert!(lazy.is_instantiated());
     assert_eq!(handles, [handles[0]; THREADS]);

@@ -94,6 +94,10 @@ pub(super) struct Launches {
     pub(super) rebuilt: bool,
     /// Someone asks whether launches have finished, so each gets an event right behind it.
     pub(super) watched: bool,
+    /// The indices of the top-level kernels whose new values `raw` has yet to be given.
+    pub(super) unsent: Vec<u32>,
+    /// Other code has the driver's handle.
+    pub(super) exposed: bool,
 }
 
 impl Graph {
@@ -145,6 +149,8 @@ impl GraphExec {
                 last: Ticket::default(),
                 rebuilt: false,
                 watched: false,
+                unsent: Vec::new(),
+                exposed: false,
             }),
             lowered,
             claims: program.claims(),
@@ -202,6 +208,9 @@ impl GraphExec {
         }
         let timeline = &stream.0.timeline;
         let mut launches = lock(&self.launches);
+        if !launches.unsent.is_empty() {
+            self.send_values(&mut launches)?;
+        }
         let earlier = if launches.rebuilt && !launches.last.is_on(timeline) {
             launches.last.event()?
         } else {
@@ -265,8 +274,18 @@ impl GraphExec {
     /// The driver's handle, valid until the exec is rebuilt or dropped.
     ///
     /// A launch through it keeps nothing alive, and passes no pinned memory's lock.
-    pub fn as_raw(&self) -> CUgraphExec {
-        lock(&self.launches).raw.handle()
+    ///
+    /// # Errors
+    ///
+    /// The driver does not take values that were [set](Self::set) since the last launch.
+    pub fn as_raw(&self) -> Result<CUgraphExec> {
+        raw::refuse_in_callback()?;
+        let mut launches = lock(&self.launches);
+        if !launches.unsent.is_empty() {
+            self.send_values(&mut launches)?;
+        }
+        launches.exposed = true;
+        Ok(launches.raw.handle())
     }
 
     /// Drops the exec, and reports the driver's errors, which a plain drop cannot.

@@ -20,6 +20,7 @@ mod replay_report;
 mod report;
 mod update;
 mod validate;
+mod values;
 
 pub use capture::{CaptureMode, GraphCapture};
 pub use control::{EnqueueExt, Fork, LoopLimit, Predicate};

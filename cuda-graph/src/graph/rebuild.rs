@@ -108,6 +108,7 @@ impl GraphExec {
             }
             program => take(&mut Lowered::new(&program, layout)?)?,
         }
+        unlocked(&mut self.launches).unsent.clear();
         // Between two stretches of foreign nodes, the driver may have paired our nodes with those.
         self.nodes_known &= new.ops().filter(|op| op.form() == Form::InPlace).count() < 2;
         self.conditions_known = new.find(Op::has_condition).is_none();

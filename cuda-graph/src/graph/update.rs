@@ -1,7 +1,6 @@
 //! Changing an exec op by op.
 
 use std::sync::Arc;
-use std::sync::atomic::{self, Ordering};
 use std::{fmt, mem};
 
 use super::recording::Recording;
@@ -126,7 +125,8 @@ impl GraphExec {
     /// Puts `op` in the place of the op `id`: other arguments, buffers, grid or kernel. It keeps the
     /// old op's dependencies. Launches that are already queued keep the old op.
     ///
-    /// What the driver or the optimizer's edges cannot take in place rebuilds the exec.
+    /// What the driver or the optimizer's edges cannot take in place rebuilds the exec. New values
+    /// alone reach the driver with the next [launch](Self::launch) or [upload](Self::upload).
     ///
     /// ```
     /// # use cuda_graph::{Context, Graph, Op};
@@ -152,47 +152,11 @@ impl GraphExec {
     )]
     #[inline]
     pub fn set(&mut self, id: OpId, mut op: Op) -> Result<Update> {
-        match self.set_values(id, &mut op) {
-            true => Ok(Update::Updated { nodes: 1 }),
-            false => self.set_any(id, op),
+        if self.set_values(id, &mut op) {
+            op.recycle();
+            return Ok(Update::Updated { nodes: 1 });
         }
-    }
-
-    /// The usual `set`, with nothing to check: new values for a kernel of the top level. If this
-    /// gives `false`, nothing has changed.
-    fn set_values(&mut self, id: OpId, op: &mut Op) -> bool {
-        let Some((index, None)) = self.program.step_towards(id.number) else {
-            return false;
-        };
-        let is_usual = self.is_ours(id)
-            && self.nodes_known
-            && self.conditions_known
-            && self.broken.is_none()
-            && op.earlier().is_empty()
-            && !self.disabled.contains(&id.number)
-            && self.program.op(index).differs_in_values_only(op);
-        let layout = self.optimized.as_ref().map(|optimized| &*optimized.layout);
-        let site = Site::at_top(&self.lowered.placed, layout, index);
-        // SAFETY: the exec was made from `self.lowered`. The op uses what the old one does, which
-        // has been prepared, and takes its place in the program.
-        if !is_usual || unsafe { site.set_own(&mut unlocked(&mut self.launches).raw, op) }.is_err()
-        {
-            return false;
-        }
-        self.program_mut().op_mut(index).swap_values(op);
-        true
-    }
-
-    /// `Arc::make_mut`, less its atomic exchange, which is a tenth of the cost of a `set`.
-    #[inline]
-    fn program_mut(&mut self) -> &mut Program {
-        if Arc::strong_count(&self.program) > 1 {
-            return Arc::make_mut(&mut self.program);
-        }
-        atomic::fence(Ordering::Acquire);
-        // SAFETY: no `Weak` of a program is ever made, so our exclusive reference is the only one.
-        // The fence orders this after the drops of the others.
-        unsafe { &mut *Arc::as_ptr(&self.program).cast_mut() }
+        self.set_any(id, op)
     }
 
     fn set_any(&mut self, id: OpId, mut op: Op) -> Result<Update> {
@@ -222,7 +186,7 @@ impl GraphExec {
     }
 
     #[inline]
-    fn is_ours(&self, id: OpId) -> bool {
+    pub(super) fn is_ours(&self, id: OpId) -> bool {
         self.serials.contains(&id.serial)
             || self.inherited.contains(id)
             || self.program.inherited.contains(id)
@@ -350,8 +314,10 @@ impl GraphExec {
     fn set_nodes(&mut self, old: &[(u32, Op)], attempted: &mut usize) -> Result<usize> {
         let layout = self.optimized.as_ref().map(|optimized| &*optimized.layout);
         let (raw, mut nodes) = (&mut unlocked(&mut self.launches).raw, 0);
-        // Otherwise each node would push and pop the context.
-        let _current = (old.len() > 1).then(|| self.context.raw().make_current());
+        if old.is_empty() {
+            return Ok(0);
+        }
+        let current = self.context.raw().make_current()?;
         for (number, old) in old {
             let Some((site, new)) =
                 Site::find(&self.program, &self.lowered.placed, layout, *number)
@@ -363,7 +329,7 @@ impl GraphExec {
             *attempted += nested;
             // SAFETY: the exec was made from `self.lowered`, the caller found no obstacle, and the
             // program keeps `new`.
-            nodes += unsafe { site.set(raw, old, new) }?;
+            nodes += unsafe { site.set(raw, &current, old, new) }?;
             *attempted += 1 - nested;
         }
         Ok(nodes)

@@ -125,10 +125,7 @@ impl<Q: Enqueue + ?Sized> Sealed for &mut Q {
 pub(crate) fn run(stream: &StreamCore, mut op: Op) -> Result<u64> {
     let number = submit(stream, &mut op).cannot(format_args!("enqueue {op}"))?;
     match op.work {
-        // The driver has copied the values. Freeing their list now lets the next op reuse it.
-        Work::Kernel(call) if op.extras.is_none() => {
-            stream.timeline.hold_shared(number, call.into_resources());
-        }
+        Work::Kernel(call) if op.extras.is_none() => call.hand_to(&stream.timeline, number),
         _ => stream.timeline.hold(number, op),
     }
     stream.context.after_submission(number);

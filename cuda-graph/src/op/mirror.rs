@@ -12,7 +12,7 @@ use cuda_graph_sys::CUstreamCaptureMode;
 use super::lower::{Lowering, Placed};
 use super::{Lowered, Op};
 use crate::error::{Error, Result};
-use crate::raw::{CaptureState, RawCapture, RawNode};
+use crate::raw::{CaptureState, RawCapture, RawNode, RelaxedMode};
 use crate::resource::Code;
 use crate::timeline::Timeline;
 
@@ -66,7 +66,10 @@ impl Mirror {
 
     /// Adds `op` after the ops at `preds`, and makes it the tail.
     pub(super) fn append(&mut self, op: &Op, preds: &[u32]) -> Result<()> {
-        let _entered = self.timeline.raw().context.enter()?;
+        let _current = self.timeline.raw().context.make_current()?;
+        // A kernel's node breaks no capture, and changing the mode costs a quarter of adding it.
+        let is_plain = op.kernel().is_some() && !op.has_condition();
+        let _relaxed = (!is_plain).then(RelaxedMode::enter);
         let state = self.capture.state(&mut self.seen)?;
         nodes_at(&self.placed, preds, &mut self.seen);
         let mut lowering = Lowering::new(state.graph, &mut self.code);

@@ -16,6 +16,7 @@ mod replay;
 mod side;
 mod signature;
 mod site;
+mod spare;
 mod value;
 mod work;
 

@@ -150,7 +150,10 @@ impl Recorder {
     pub(crate) fn push(self: &Rc<Self>, op: Op) -> Result<OpId> {
         let serial = self.serial;
         match self.skip(&op) {
-            Some(number) => Ok(OpId { serial, number }),
+            Some(number) => {
+                op.recycle();
+                Ok(OpId { serial, number })
+            }
             None => self.push_new(op),
         }
     }

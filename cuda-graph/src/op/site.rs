@@ -4,7 +4,7 @@ use super::command::Handles;
 use super::lower::Placed;
 use super::{Layout, Link, Op, Program, Work};
 use crate::error::{Attempt, Result};
-use crate::raw::{Command, RawExec, RawNode};
+use crate::raw::{Command, Current, RawExec, RawNode};
 
 /// One op's place in an exec.
 #[derive(Clone, Copy)]
@@ -106,13 +106,18 @@ impl<'a> Site<'a> {
     ///
     /// As for [`Self::set`].
     #[inline(always)]
-    pub(crate) unsafe fn set_own(&self, exec: &mut RawExec, new: &Op) -> Result<()> {
+    pub(crate) unsafe fn set_own(
+        &self,
+        exec: &mut RawExec,
+        current: &Current,
+        new: &Op,
+    ) -> Result<()> {
         let link = self
             .layout
             .map_or(&Link::PLAIN, |layout| &layout.links[self.index]);
         // SAFETY: the caller's promise.
         new.with_command(link, self.handles, |command| unsafe {
-            exec.set(self.node(), command)
+            exec.set(current, self.node(), command)
         })
     }
 
@@ -121,12 +126,18 @@ impl<'a> Site<'a> {
     /// # Safety
     ///
     /// `exec` was made from the live graph that this site is of, and `old.obstacle_to_setting(new)`
-    /// is `None`. `new` has been prepared, and lives until its launches have finished.
+    /// is `None`. Its context is `current`. `new` has been prepared, and lives until its launches have finished.
     #[inline]
-    pub(crate) unsafe fn set(&self, exec: &mut RawExec, old: &Op, new: &Op) -> Result<usize> {
+    pub(crate) unsafe fn set(
+        &self,
+        exec: &mut RawExec,
+        current: &Current,
+        old: &Op,
+        new: &Op,
+    ) -> Result<usize> {
         if new.nested().is_none() {
             // SAFETY: the caller's promise.
-            return unsafe { self.set_own(exec, new) }
+            return unsafe { self.set_own(exec, current, new) }
                 .cannot(format_args!("set {new}"))
                 .map(|()| 1);
         }
@@ -140,7 +151,7 @@ impl<'a> Site<'a> {
                 ..self.handles
             };
             // SAFETY: the caller's promise.
-            let set = |command: &Command<'_>| unsafe { exec.set(nested.head, command) };
+            let set = |command: &Command<'_>| unsafe { exec.set(current, nested.head, command) };
             new.with_command(&Link::PLAIN, handles, set)
                 .cannot(format_args!("set {new}"))?;
             count += 1;
@@ -159,7 +170,7 @@ impl<'a> Site<'a> {
                         .is_some()
                 {
                     // SAFETY: the caller's promise covers all that is inside.
-                    count += unsafe { Self { index, ..inside }.set(exec, old, new) }?;
+                    count += unsafe { Self { index, ..inside }.set(exec, current, old, new) }?;
                 }
             }
         }

@@ -182,7 +182,7 @@ pub(crate) struct RelaxedMode {
 }
 
 impl RelaxedMode {
-    pub(super) fn enter() -> Self {
+    pub(crate) fn enter() -> Self {
         let before = Self::exchange(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED);
         Self {
             before,

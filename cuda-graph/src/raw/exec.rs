@@ -9,7 +9,7 @@ use cuda_graph_sys::{
 };
 
 use super::release::release;
-use super::{Command, Handle, RawContext, RawGraph, RawNode, RawStream, call};
+use super::{Command, Current, Handle, RawContext, RawGraph, RawNode, RawStream, call};
 use crate::error::{Error, ErrorKind, Result};
 use crate::util::lock;
 
@@ -109,13 +109,18 @@ impl RawExec {
 
     /// # Safety
     ///
-    /// `node` is of the live graph that this exec was made from, and of the command's kind.
+    /// `node` is of the live graph that this exec was made from, and of the command's kind. The
+    /// guard is of its context: with none current, the driver crashes.
     #[inline]
-    pub(crate) unsafe fn set(&mut self, node: RawNode, command: &Command<'_>) -> Result<()> {
+    pub(crate) unsafe fn set(
+        &mut self,
+        _: &Current,
+        node: RawNode,
+        command: &Command<'_>,
+    ) -> Result<()> {
         let (exec, node, context) = (self.handle(), node.get(), self.context.handle());
         if let Command::Kernel(launch) = command {
             // This is the hot path, and the call allocates nothing that would break a capture.
-            let _current = self.context.make_current()?;
             // SAFETY: the caller's promise. The driver copies the parameters.
             return unsafe {
                 call!(cuGraphExecKernelNodeSetParams_v2(

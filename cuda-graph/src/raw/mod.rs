@@ -18,7 +18,7 @@ mod stream;
 pub(crate) use callback::{HostFunction, in_callback, refuse_in_callback};
 pub(crate) use capture::{CaptureState, RawCapture};
 pub(crate) use command::{Command, Endpoint, Geometry, KernelLaunch, Transfer};
-pub(crate) use context::RawContext;
+pub(crate) use context::{Current, RawContext, RelaxedMode};
 pub(crate) use device::{Device, device_count};
 pub(crate) use event::RawEvent;
 pub(crate) use exec::{ExecFlags, RawExec};
