@@ -51,6 +51,7 @@ fn main() -> Result<()> {
     let update = exec.refresh(|q| step(q, &left))?;
     println!("{update}");
     assert!(matches!(update, Update::Rebuilt { .. }));
+    assert!(exec.report().is_some_and(|it| it.depth_after() > 3));
     exec.launch(&stream)?;
     assert_eq!(stream.read(&right)?, [9.0; LEN]);
     Ok(())

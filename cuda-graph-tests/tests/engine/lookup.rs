@@ -188,6 +188,47 @@ fn a_run_after_clear_still_follows_the_earlier_stream() -> Result<()> {
     Ok(())
 }
 
+fn a_string_key_is_found_by_its_text_among_few_keys_or_many() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    let (x, mut cache) = (
+        ctx.buffer_zeroed(1)?,
+        GraphCache::<String, _>::new(&ctx, no_warm_up())?,
+    );
+    for by in 1..=12 {
+        for _ in 0..2 {
+            cache.run(&stream, by.to_string().as_str(), 1, |q, _| {
+                q.enqueue(basic.add(&x, by))
+            })?;
+        }
+    }
+    assert_eq!((stream.read(&x)?[0], cache.stats().hits()), (156, 12));
+    assert_eq!((cache.invalidate("7"), cache.contains("7", 1)), (1, false));
+    Ok(())
+}
+
+fn what_could_never_be_cached_is_refused_at_once() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let no_lanes = CacheOptions::new().optimize(OptimizeOptions::new().lanes(0));
+    for (options, word) in [
+        (no_lanes, "0 lanes"),
+        (CacheOptions::new().max_bytes(0), "no room"),
+    ] {
+        assert_refused(
+            GraphCache::<u32>::new(&ctx, options),
+            ErrorKind::InvalidInput,
+            &[word],
+        );
+    }
+    let mut cache = GraphCache::<u32>::new(&ctx, CacheOptions::new().max_graphs(2))?;
+    let refused = cache.precapture(&stream, &0, [1, 2, 4], |_, _| Ok(()));
+    assert_refused(
+        refused,
+        ErrorKind::InvalidInput,
+        &["3 buckets", "max_graphs"],
+    );
+    Ok(())
+}
+
 cases![
     a_step_warms_up_is_captured_and_is_then_not_called,
     batches_share_the_graph_of_their_bucket_and_keys_do_not,
@@ -202,4 +243,6 @@ cases![
     a_stream_of_another_device_is_refused: TwoDevices,
     options_that_leave_no_room_are_refused,
     a_run_after_clear_still_follows_the_earlier_stream,
+    a_string_key_is_found_by_its_text_among_few_keys_or_many,
+    what_could_never_be_cached_is_refused_at_once,
 ];

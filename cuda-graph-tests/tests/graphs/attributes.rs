@@ -221,6 +221,15 @@ fn options_that_the_driver_refuses_hand_the_graph_back() -> Result<()> {
     Ok(())
 }
 
+fn a_priority_that_the_device_lacks_is_refused() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let [x] = words(&ctx);
+    let refused = stream.enqueue(add_with(&k, Launch::new(1, 1).priority(7), &x, 1)?);
+    assert_refused(refused, ErrorKind::InvalidInput, &["priority 7"]);
+    assert_eq!(stream.read(&x)?, [0]);
+    Ok(())
+}
+
 cases![
     shared_memory_above_48_kib_needs_no_opt_in: Capability(8, 0),
     shared_memory_grows_in_place_up_to_the_devices_limit: Capability(8, 0),
@@ -231,4 +240,5 @@ cases![
     kernels_run_at_any_priority,
     each_option_gives_an_exec_that_runs_and_rebuilds,
     options_that_the_driver_refuses_hand_the_graph_back: NotUnderSanitizer,
+    a_priority_that_the_device_lacks_is_refused,
 ];

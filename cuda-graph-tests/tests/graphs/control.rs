@@ -169,6 +169,21 @@ fn a_condition_that_no_kernel_sets_has_its_initial_value() -> Result<()> {
     })
 }
 
+fn a_body_may_enqueue_through_the_stream_that_runs_it() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let (never, always) = (ctx.buffer_zeroed::<u32>(1)?, ctx.buffer_from(&[1u32])?);
+    let (x, limit, mut handle) = (
+        ctx.buffer_zeroed::<u32>(1)?,
+        ctx.loop_limit(5)?,
+        stream.handle(),
+    );
+    (&stream).if_then(&never, |_| handle.enqueue(k.add(&x, 100)))?;
+    (&stream).while_loop(&always, &limit, |_| (&stream).enqueue(k.add(&x, 1)))?;
+    handle.enqueue(k.add(&x, 10))?;
+    assert_eq!(stream.read(&x)?, [15]);
+    Ok(())
+}
+
 cases![
     if_runs_its_body_for_any_value_but_zero,
     if_else_runs_exactly_one_side,
@@ -179,4 +194,5 @@ cases![
     a_loop_with_an_empty_body_ends_at_its_limit,
     loops_and_branches_nest,
     a_condition_that_no_kernel_sets_has_its_initial_value,
+    a_body_may_enqueue_through_the_stream_that_runs_it,
 ];

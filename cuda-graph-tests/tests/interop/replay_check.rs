@@ -207,6 +207,26 @@ fn a_check_that_would_compare_nothing_is_refused() -> Result<()> {
     Ok(())
 }
 
+fn an_optimized_check_finds_a_false_range() -> Result<()> {
+    let (ctx, stream, k) = cuda_graph_tests::fixture::setup()?;
+    let (x, y) = (ctx.buffer_zeroed::<u32>(1)?, ctx.buffer_zeroed::<u32>(1)?);
+    let step = |q: &mut Scope<'_>, _| {
+        q.enqueue(k.slow_add(&x, 1, 100))?;
+        // SAFETY: x outlives the check. The range is false on purpose, which makes a race on a word.
+        unsafe {
+            q.foreign(writing(&y), |raw| {
+                raw::check(sys::cuMemsetD32Async(x.as_raw(), 7, 1, raw));
+                Ok(())
+            })
+        }
+    };
+    let check = || ReplayCheck::new(&stream).watch(&x);
+    assert!(check().run(40, step)?.is_clean());
+    let report = check().optimize(Default::default()).run(40, step)?;
+    assert_eq!(report.difference().map(|it| it.element()), Some(0));
+    Ok(())
+}
+
 cuda_graph_tests::cases![
     a_sound_step_is_clean_and_leaves_the_state_of_its_last_round,
     a_baked_in_scalar_is_found_in_the_first_buffer_that_differs,
@@ -216,4 +236,5 @@ cuda_graph_tests::cases![
     a_freed_allocation_behind_an_argument_stops_the_launch,
     an_allocation_from_a_pool_is_noted,
     a_check_that_would_compare_nothing_is_refused,
+    an_optimized_check_finds_a_false_range: NotUnderSanitizer,
 ];

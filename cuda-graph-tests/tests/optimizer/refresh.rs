@@ -207,7 +207,9 @@ fn a_step_that_fails_leaves_the_exec_as_it_was() -> Result<()> {
             &["no operations"],
         );
         let panicked = catch_unwind(AssertUnwindSafe(|| {
-            exec.refresh(|q| all(q, [k.add(&x, 3)]).and_then(|()| resume_unwind(Box::new(()))))
+            exec.refresh::<()>(|q| {
+                all(q, [k.add(&x, 3)]).and_then(|()| resume_unwind(Box::new(())))
+            })
         }));
         assert!(panicked.is_err());
         assert_always(&exec, &stream, &x, 10)?;

@@ -1,5 +1,6 @@
 //! The graph cache, and its choice between a launch, a capture and an eager run.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
 
@@ -9,7 +10,7 @@ use super::table::{History, Table};
 use super::{CacheOptions, CacheStats, Phase, Step, refuse_capturing};
 use crate::error::Attempt;
 use crate::util::span;
-use crate::{Context, Enqueue, Error, ErrorKind, Event, Op, Result, StreamHandle};
+use crate::{Context, Enqueue, Error, ErrorKind, Event, Graph, Op, Result, StreamHandle};
 
 /// A step as the cache calls it.
 pub(super) type StepFn<'a, O> = dyn FnMut(&mut StreamHandle, &mut Step<'_>) -> Result<O> + 'a;
@@ -71,6 +72,10 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     pub fn new(context: &Context, options: CacheOptions) -> Result<Self> {
         let make = || {
             options.check()?;
+            // Otherwise bad options would show only as a fallback of every step.
+            if let Some(optimize) = options.optimize {
+                Graph::new(context).optimize_with(optimize)?;
+            }
             Ok(Self {
                 table: Table::new(),
                 history: History::new(options.max_graphs),
@@ -94,7 +99,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     }
 
     /// Queues the work of `step` on `stream` exactly once, and gives the step's output. Work that
-    /// has no batches passes 1.
+    /// has no batches passes 1. The output borrows the cache, so clone it to keep it.
     ///
     /// On a hit this is one launch, which allocates nothing. Otherwise `step` is called with a
     /// handle of `stream`, which is also the [current stream](crate::current_stream), and must send
@@ -108,17 +113,20 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// The step fails eagerly, it cannot be captured and [fallback](CacheOptions::fallback) is off,
     /// or the stream refuses the work. The next run tries again.
     #[inline]
-    pub fn run(
+    pub fn run<Q: Eq + Hash + ToOwned<Owned = K> + ?Sized>(
         &mut self,
         stream: &StreamHandle,
-        key: &K,
+        key: &Q,
         batch: usize,
         mut step: impl FnMut(&mut StreamHandle, &mut Step<'_>) -> Result<O>,
-    ) -> Result<&O> {
-        self.move_to(stream)?;
+    ) -> Result<&O>
+    where
+        K: Borrow<Q>,
+    {
+        self.move_to(stream).cannot("run a cached step")?;
         let bucket = self.bucket(batch);
         let Some(slot) = self.table.find(key, bucket) else {
-            return self.miss(stream, key, bucket, &mut step);
+            return self.miss(stream, &key.to_owned(), bucket, &mut step);
         };
         let entry = self.table.touch(slot);
         entry.exec.launch(stream)?;
@@ -159,16 +167,18 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// Gets the graphs for `batches` ready, so that their first runs are hits.
     ///
     /// The warm-ups do run, so give the step inputs that do no harm. The graphs are not launched.
-    /// The largest bucket goes first, which sizes the scratch arena once.
+    /// The largest bucket goes first, which sizes the scratch arena once. A later key that needs
+    /// more drops the graphs that use it, so begin with the hungriest, or set
+    /// [`scratch_bytes`](CacheOptions::scratch_bytes).
     ///
     /// # Errors
     ///
     /// As for [`Self::run`]. With fallback on, a failed capture only leaves its
     /// [reason](Self::fallback_reason).
-    pub fn precapture(
+    pub fn precapture<Q: ToOwned<Owned = K> + ?Sized>(
         &mut self,
         stream: &StreamHandle,
-        key: &K,
+        key: &Q,
         batches: impl IntoIterator<Item = usize>,
         mut step: impl FnMut(&mut StreamHandle, &mut Step<'_>) -> Result<O>,
     ) -> Result<()> {
@@ -178,6 +188,11 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         let mut buckets: Vec<_> = batches.into_iter().map(|it| self.bucket(it)).collect();
         buckets.sort_unstable_by(|a, b| b.cmp(a));
         buckets.dedup();
+        let (key, count, cap) = (&key.to_owned(), buckets.len(), self.options.max_graphs);
+        if count > cap {
+            let message = format_args!("cannot precapture {count} buckets: `max_graphs` is {cap}");
+            return Err(Error::invalid(message));
+        }
         for &bucket in &buckets {
             while !self.contains(key, bucket) && self.needs_warm_up(key, bucket) {
                 self.warm_up(stream, key, bucket, &mut step)?;
@@ -228,21 +243,34 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     }
 
     /// Whether a run of `key` and `batch` would be a hit.
-    pub fn contains(&self, key: &K, batch: usize) -> bool {
+    pub fn contains<Q: Eq + Hash + ?Sized>(&self, key: &Q, batch: usize) -> bool
+    where
+        K: Borrow<Q>,
+    {
         self.table.find(key, self.bucket(batch)).is_some()
     }
 
     /// Why `key` and `batch` run eagerly. The capture is not tried again until the key is
     /// [invalidated](Self::invalidate), or has gone unused for thousands of misses.
-    pub fn fallback_reason(&self, key: &K, batch: usize) -> Option<&Error> {
-        self.history.get(key, self.bucket(batch))?.failure.as_ref()
+    pub fn fallback_reason<Q: ToOwned<Owned = K> + ?Sized>(
+        &self,
+        key: &Q,
+        batch: usize,
+    ) -> Option<&Error> {
+        self.history
+            .get(&key.to_owned(), self.bucket(batch))?
+            .failure
+            .as_ref()
     }
 
     /// Forgets `key` in every bucket, as is needed when its step comes to use other buffers, and
     /// counts the graphs dropped. Queued launches still complete.
-    pub fn invalidate(&mut self, key: &K) -> usize {
-        self.history.forget_where(|known| known == key);
-        self.table.remove_where(|entry| entry.key == *key)
+    pub fn invalidate<Q: Eq + ?Sized>(&mut self, key: &Q) -> usize
+    where
+        K: Borrow<Q>,
+    {
+        self.history.forget_where(|known| known.borrow() == key);
+        self.table.remove_where(|entry| entry.key.borrow() == key)
     }
 
     /// Forgets every key, and lets go of the scratch arena and the stream. Queued launches still

@@ -115,9 +115,9 @@ impl CacheOptions {
             ))
         } else if self.max_graphs == 0 {
             Err(Error::invalid("`max_graphs` is 0"))
-        } else if self.scratch_bytes > 0 && self.scratch_bytes >= self.max_bytes {
+        } else if self.scratch_bytes >= self.max_bytes {
             Err(Error::invalid(format_args!(
-                "`scratch_bytes` is {}, but `max_bytes` is {}",
+                "`scratch_bytes` is {}, but `max_bytes` is {}, which leaves no room for a graph",
                 self.scratch_bytes, self.max_bytes
             )))
         } else {

@@ -65,7 +65,14 @@ impl<T: Pod> InputRing<T> {
     ) -> Result<()> {
         let upload = || {
             refuse_capturing(stream)?;
-            let slot = self.slots[self.next].slice(..to.len())?;
+            let (slot, len) = (&self.slots[self.next], to.len());
+            if len > slot.len() {
+                let room = slot.len();
+                let message =
+                    format_args!("the destination has {len} elements, but a slot has {room}");
+                return Err(Error::invalid(message));
+            }
+            let slot = slot.slice(..len)?;
             fill(&mut slot.lock()?);
             stream.enqueue(Op::copy(&slot, to).label("input"))
         };

@@ -1,5 +1,6 @@
 //! What a cache remembers about each key and bucket.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::hash::Hash;
 
@@ -54,11 +55,14 @@ impl<K, O> Table<K, O> {
 
 impl<K: Clone + Eq + Hash, O> Table<K, O> {
     #[inline]
-    pub(super) fn find(&self, key: &K, bucket: usize) -> Option<usize> {
+    pub(super) fn find<Q: Eq + Hash + ?Sized>(&self, key: &Q, bucket: usize) -> Option<usize>
+    where
+        K: Borrow<Q>,
+    {
         /// Comparing with this many keys is quicker than hashing one.
         const FEW_KEYS: usize = 8;
         let buckets = match self.index.len() {
-            ..=FEW_KEYS => self.index.iter().find(|entry| entry.0 == key)?.1,
+            ..=FEW_KEYS => self.index.iter().find(|entry| entry.0.borrow() == key)?.1,
             _ => self.index.get(key)?,
         };
         let at = buckets

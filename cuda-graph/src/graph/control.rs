@@ -9,8 +9,8 @@ use super::recording::Recording;
 use super::{Foreign, ForeignOutput, Graph, Scope};
 use crate::error::{Attempt, BoxError, Error, Result};
 use crate::op::{
-    Builtin, Condition, Control, Enqueue, Nested, Op, OpId, OpKind, Position, Program, Recorder,
-    Work,
+    self, Builtin, Condition, Control, Enqueue, Nested, Op, OpId, OpKind, Position, Program,
+    Recorder, Work,
 };
 use crate::raw::Branching;
 use crate::resource::{Buffer, Context};
@@ -290,7 +290,8 @@ fn conditional<Q: Enqueue + ?Sized>(
         return recorder.push_conditional(build);
     }
     let recording = Recording::detached(queue.context())?;
-    recording.recorder.push_conditional(build)?;
+    let recorder = &recording.recorder;
+    op::diverted(queue.core(), recorder, || recorder.push_conditional(build))?;
     let graph = Graph::from_recorded(queue.context(), recording.finish()?);
     queue.enqueue(Op::child(&graph).label("control flow"))
 }

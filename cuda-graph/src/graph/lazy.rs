@@ -13,15 +13,19 @@ use crate::util::lock;
 /// If that fails, every launch reports the same error.
 ///
 /// ```
-/// # use cuda_graph::{Context, Graph, LazyExec, Op};
+/// # use cuda_graph::{Context, Enqueue, Graph, LazyExec, Op};
 /// # let ctx = Context::new(0)?;
 /// # let (stream, data) = (ctx.stream()?, ctx.buffer_zeroed::<u32>(1)?);
 /// # let mut graph = Graph::new(&ctx);
 /// # graph.add(Op::fill(&data, 9), &[])?;
-/// let lazy = LazyExec::new(graph);
+/// let mut lazy = LazyExec::new(graph);
 /// assert!(!lazy.is_instantiated());
 /// lazy.launch(&stream)?;
 /// assert_eq!(stream.read(&data)?, [9]);
+///
+/// lazy.exec_mut()?.refresh(|q| q.enqueue(Op::fill(&data, 10)))?;
+/// lazy.launch(&stream)?;
+/// assert_eq!(stream.read(&data)?, [10]);
 /// # Ok::<(), cuda_graph::Error>(())
 /// ```
 #[derive(Debug)]
@@ -72,6 +76,13 @@ impl LazyExec {
             .get_or_init(instantiate)
             .as_ref()
             .map_err(Error::clone)
+    }
+
+    /// Like [`Self::exec`], for updates.
+    pub fn exec_mut(&mut self) -> Result<&mut GraphExec> {
+        self.exec()?;
+        let exec = self.exec.get_mut().and_then(|it| it.as_mut().ok());
+        exec.ok_or_else(|| Error::invalid("the graph is gone"))
     }
 
     /// Whether the graph has been instantiated.

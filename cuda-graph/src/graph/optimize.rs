@@ -73,6 +73,15 @@ impl OptimizeOptions {
     pub fn early_trigger(self, trigger: EarlyTrigger) -> Self {
         Self { trigger, ..self }
     }
+
+    fn check(&self) -> Result<(), Error> {
+        match self.lanes {
+            1..=MAX_LANES => Ok(()),
+            lanes => Err(Error::invalid(format_args!(
+                "{lanes} lanes, but there must be from 1 to {MAX_LANES}"
+            ))),
+        }
+    }
 }
 
 /// The edges of an optimized graph, and how to choose them again.
@@ -113,14 +122,10 @@ impl Graph {
     /// Like [`Self::optimize`], with options.
     pub fn optimize_with(mut self, options: OptimizeOptions) -> Result<Self, Rejected<Self>> {
         span!("optimize", graph = %self.id, ops = self.program.len());
-        let checked = match options.lanes {
-            1..=MAX_LANES => {
-                raw::refuse_in_callback().and_then(|()| self.program.check_lowerable())
-            }
-            lanes => Err(Error::invalid(format_args!(
-                "{lanes} lanes, but there must be from 1 to {MAX_LANES}"
-            ))),
-        };
+        let checked = options
+            .check()
+            .and_then(|()| raw::refuse_in_callback())
+            .and_then(|()| self.program.check_lowerable());
         if let Err(error) = checked {
             return Err(Rejected::new(error.cannot("optimize the graph"), self));
         }

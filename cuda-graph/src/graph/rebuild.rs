@@ -83,7 +83,9 @@ impl GraphExec {
         if let Some(reason) = broken
             .or_else(|| self.program.shape_change(new))
             .or_else(|| match self.layout() {
-                Some(layout) => layout.misfit(new),
+                Some(layout) => layout
+                    .misfit(new)
+                    .map(|reason| self.naming_first_moved(new, reason)),
                 None => (graph.optimized.is_some() && races_as_recorded(new))
                     .then(|| "the graph needs its optimized edges, which the exec lacks".into()),
             })
@@ -117,6 +119,19 @@ impl GraphExec {
         let old = mem::replace(&mut self.program, Arc::clone(new));
         self.retire(old);
         Ok(())
+    }
+
+    fn naming_first_moved(&self, new: &Program, reason: String) -> String {
+        let ranges = |op: &Op| {
+            let mut all = Vec::new();
+            op.touches(&mut all);
+            all
+        };
+        let mut pairs = self.program.ops().zip(new.ops());
+        match pairs.find(|(old, new)| ranges(old) != ranges(new)) {
+            Some((_, op)) => format!("{reason}; the first op with other ranges is {op}"),
+            None => reason,
+        }
     }
 
     /// Replaces the exec by one of a graph of any shape.

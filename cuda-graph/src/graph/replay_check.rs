@@ -8,7 +8,8 @@ use bytemuck::{Pod, bytes_of};
 use super::pointees::Pointees;
 use super::recording::Recording;
 use super::{
-    CaptureMode, Difference, Finding, FindingKind, Graph, InstantiateOptions, ReplayReport, Scope,
+    CaptureMode, Difference, Finding, FindingKind, Graph, InstantiateOptions, OptimizeOptions,
+    ReplayReport, Scope,
 };
 use crate::error::{Attempt, Error, Result};
 use crate::op::{Enqueue, Op};
@@ -50,6 +51,7 @@ pub struct ReplayCheck<'a> {
     stream: StreamHandle,
     watched: Vec<Box<dyn Watch + 'a>>,
     before_round: Box<Step<'a>>,
+    optimize: Option<OptimizeOptions>,
 }
 
 impl<'a> ReplayCheck<'a> {
@@ -59,6 +61,7 @@ impl<'a> ReplayCheck<'a> {
             stream: stream.clone(),
             watched: Vec::new(),
             before_round: Box::new(|_, _| Ok(())),
+            optimize: None,
         }
     }
 
@@ -76,6 +79,13 @@ impl<'a> ReplayCheck<'a> {
         close: impl Fn(T, T) -> bool + 'a,
     ) -> Self {
         self.watched.push(Box::new((buffer.clone(), close)));
+        self
+    }
+
+    /// Optimizes the graph, which can expose ranges that were declared wrongly. They make a race,
+    /// so a clean report is no proof: run many rounds.
+    pub fn optimize(mut self, options: OptimizeOptions) -> Self {
+        self.optimize = Some(options);
         self
     }
 
@@ -137,6 +147,10 @@ impl<'a> ReplayCheck<'a> {
             return Ok(report);
         }
 
+        let graph = match self.optimize {
+            Some(options) => graph.optimize_with(options)?,
+            None => graph,
+        };
         let (exec, context) = (graph.instantiate_with(options)?, self.stream.context());
         for (round, expected) in (0..).zip(&eager) {
             run_eagerly(&self.stream, &mut self.before_round, round)?;

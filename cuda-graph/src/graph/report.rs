@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
-use super::Graph;
 use super::inspect::Level;
+use super::{Graph, GraphExec};
 use crate::resource::FullEdgeReason;
 
 /// A summary of what [`Graph::optimize`] did. [`Graph::edges`] has the same for each edge.
@@ -50,6 +51,14 @@ impl Graph {
             }
         }
         Some(report)
+    }
+}
+
+impl GraphExec {
+    /// Like [`Graph::report`], for the edges that the exec runs by now.
+    pub fn report(&self) -> Option<OptimizeReport> {
+        self.graph_of(Arc::clone(&self.program), self.optimized.clone())
+            .report()
     }
 }
 

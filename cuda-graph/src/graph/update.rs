@@ -70,6 +70,8 @@ impl GraphExec {
     /// the old ops. [`Enqueue`](crate::Enqueue) has an example.
     ///
     /// Disabled ops stay so, unless the shape or a launch attribute changed: then all are enabled.
+    /// After a change of shape, only the ids that this run of `step` was given hold.
+    ///
     /// `step` must enqueue on its argument or on the [current stream](crate::current_stream). Any
     /// other stream, the one that was captured too, runs its ops at once.
     ///
@@ -80,7 +82,7 @@ impl GraphExec {
     /// # Errors
     ///
     /// `step` fails, or its ops cannot be instantiated. The exec then runs as before.
-    pub fn refresh(&mut self, step: impl FnOnce(&mut Scope<'_>) -> Result<()>) -> Result<Update> {
+    pub fn refresh<R>(&mut self, step: impl FnOnce(&mut Scope<'_>) -> Result<R>) -> Result<Update> {
         span!("refresh", graph = %self.id);
         if self.lowered.foreign_nodes > 0 {
             let stream = StreamCore::scratch(&self.context);
@@ -109,6 +111,10 @@ impl GraphExec {
                 self.replace(&mut changes)
                     .inspect_err(|_| self.disabled.extend(enabled.into_iter().flatten()))
             }
+            Recorded::Program(program, _) if program.len() == 0 => Err(Error::new(
+                ErrorKind::InvalidGraph,
+                "the step gave no operations to its argument or to the current stream",
+            )),
             Recorded::Program(program, _) => {
                 let reason = self
                     .program
@@ -215,7 +221,9 @@ impl GraphExec {
             id.number,
         );
         match site.filter(|_| self.is_ours(id)) {
-            None => Err(Error::invalid("the id is not of this exec's graph")),
+            None => Err(Error::invalid(
+                "the id is not of this exec's graph, or of one from before its shape changed",
+            )),
             Some((site, op)) if site.is_in_body() && Builtin::is_loop_turn(op) => Err(Error::new(
                 ErrorKind::UpdateRefused,
                 "that op ends each turn of a loop, which could not stop without it",

@@ -205,9 +205,15 @@ fn describe_race(level: Level<'_>, race: &Race) -> Finding {
         Some((memory, bytes)) => format!("bytes {bytes:?} of {memory}"),
         None => "the same `Condition`".into(),
     };
+    // Two ops of one name are told apart by their numbers in `Debug`.
+    let alike = first.to_string() == second.to_string();
+    let [first_name, second_name] = [&first, &second].map(|node| match alike {
+        true => format!("{node} (#{})", node.id.number),
+        false => node.to_string(),
+    });
     let verb = |writes| if writes { "writes" } else { "reads" };
     let message = format_args!(
-        "{first} {} and {second} {} {what}, and nothing orders them",
+        "{first_name} {} and {second_name} {} {what}, and nothing orders them",
         verb(race.first_writes),
         verb(race.second_writes)
     );

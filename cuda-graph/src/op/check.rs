@@ -195,6 +195,9 @@ fn check_call(context: &Context, call: &KernelCall) -> Result<()> {
     if let Some(cluster) = geometry.cluster {
         check_cluster(context, geometry, cluster)?;
     }
+    if let Some(priority) = geometry.priority {
+        context.check_priority(priority)?;
+    }
     if geometry.cooperative {
         if !device.has_cooperative_launch {
             return Err(Error::unsupported("this device has no cooperative launch"));

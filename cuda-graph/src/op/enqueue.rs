@@ -13,7 +13,7 @@ use crate::resource::{Context, StreamCore};
 ///
 /// A stream runs them. A capture, a branch, a body and a refresh record them. So a step is written
 /// once, and runs in every way. [`EnqueueExt`](crate::EnqueueExt) adds forks, control flow and
-/// other libraries' work.
+/// other libraries' work. `&Stream` takes ops too, so a function can ask for `mut stream: &Stream`.
 ///
 /// ```
 /// use cuda_graph::{Buffer, CaptureMode, Context, Enqueue, Op, Result};
@@ -91,9 +91,13 @@ pub enum Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    /// The recording of this thread that `stream` has joined, or else the stream itself.
+    /// The recording of this thread that `stream` has joined or is diverted to, or else the stream
+    /// itself.
     #[inline]
     pub(crate) fn of(stream: &'a Arc<StreamCore>) -> Self {
+        if let Some(recorder) = super::divert::recorder_for(stream) {
+            return Self::Current(recorder);
+        }
         let side = stream.timeline.is_recording().then(|| Side::of(stream));
         side.flatten().map_or(Self::Stream(stream), Self::Side)
     }

@@ -41,7 +41,8 @@ impl Module {
 impl<S: Signature> Kernel<S> {
     fn new(function: Arc<Function>) -> Result<Self> {
         if let Some(sizes) = S::SIZES {
-            check_sizes(&function, sizes.iter().copied())?;
+            check_sizes(&function, sizes.iter().copied())
+                .map_err(|error| error.note("correct the signature"))?;
         }
         Ok(Self {
             function,

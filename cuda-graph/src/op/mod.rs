@@ -4,6 +4,7 @@ mod builtin;
 mod check;
 mod command;
 mod compare;
+mod divert;
 mod enqueue;
 mod kernel;
 mod launch;
@@ -21,6 +22,7 @@ mod value;
 mod work;
 
 pub(crate) use builtin::Builtin;
+pub(crate) use divert::diverted;
 pub use enqueue::Enqueue;
 pub(crate) use enqueue::{Sealed, Target, run};
 pub use kernel::Kernel;

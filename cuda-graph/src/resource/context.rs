@@ -212,6 +212,15 @@ impl Context {
         )))
     }
 
+    pub(crate) fn check_priority(&self, priority: i32) -> Result<()> {
+        match self.priorities()? {
+            range if range.contains(&priority) => Ok(()),
+            range => Err(Error::invalid(format_args!(
+                "priority {priority} is outside this device's {range:?}"
+            ))),
+        }
+    }
+
     /// Every so many submissions, releases what finished work held. It never waits.
     #[inline]
     pub(crate) fn after_submission(&self, number: u64) {

@@ -112,12 +112,15 @@ impl StreamHandle {
     /// Work sent to it during [`begin_capture`](crate::Stream::begin_capture) becomes part of the
     /// graph, but nothing keeps its memory alive. Prefer [`foreign`](crate::EnqueueExt::foreign),
     /// which does. In a body, in a refresh or on a stream that has joined a capture, only `foreign`
-    /// works, and raw work makes the recording fail.
+    /// works, and raw work makes the recording fail. On a stream that is not capturing, raw work
+    /// runs at once, even from inside a body.
     ///
     /// Begin or end a capture of your own on it only while no other thread uses this context: any
     /// of our calls may record an event on the stream.
     pub fn as_raw(&self) -> CUstream {
-        if let Some(recorder) = self.target().recorder() {
+        if self.0.timeline.is_recording()
+            && let Some(recorder) = self.target().recorder()
+        {
             recorder.watch(&self.0);
         }
         self.0.timeline.expose().handle()

@@ -34,13 +34,9 @@ impl Context {
     /// Makes a non-blocking stream with one of [`Self::priorities`]. A lower number is more urgent.
     #[doc(alias = "cuStreamCreateWithPriority")]
     pub fn stream_with_priority(&self, priority: i32) -> Result<Stream> {
-        let make = || match self.priorities()? {
-            range if range.contains(&priority) => StreamCore::new(self, priority).map(Stream::new),
-            range => Err(Error::invalid(format_args!(
-                "priority {priority} is outside this device's {range:?}"
-            ))),
-        };
-        make().cannot("make a stream")
+        self.check_priority(priority)
+            .and_then(|()| StreamCore::new(self, priority).map(Stream::new))
+            .cannot("make a stream")
     }
 
     /// The calling thread's own default stream, on which some frameworks launch.
