@@ -136,7 +136,8 @@ fn what_would_break_their_capture_is_refused() -> Result<()> {
 
 fn a_library_built_on_us_sees_that_foreign_work_is_captured() -> Result<()> {
     let (ctx, mut stream, basic) = cuda_graph_tests::fixture::setup()?;
-    let x = ctx.buffer_zeroed::<u32>(1)?;
+    let (x, (handle, witness)) = (ctx.buffer_zeroed::<u32>(1)?, Witness::new());
+    ctx.slot(|| Ok(handle))?;
     let inner = capture(&mut stream, |q| q.enqueue(basic.add(&x, 5)))?;
     let exec = inner.try_clone()?.instantiate()?;
     // SAFETY: the view ends with the closure, and the child touches only x.
@@ -155,7 +156,8 @@ fn a_library_built_on_us_sees_that_foreign_work_is_captured() -> Result<()> {
     })?;
     outer.instantiate()?.launch(&stream)?;
     assert_eq!(stream.read(&x)?, [5]);
-    Ok(())
+    drop((inner, exec, x, basic, stream, ctx));
+    await_release(&witness)
 }
 
 cuda_graph_tests::cases![
