@@ -148,6 +148,17 @@ fn an_arena_that_leaves_no_room_for_a_graph_shrinks() -> Result<()> {
         (2, 0, 0)
     );
     assert_eq!(stream.read(&x)?, [4]);
+
+    let mut calls = 0;
+    cache.precapture(&stream, &"wavering", [1], |q, step| {
+        calls += 1;
+        step.scratch::<u8>([CAP, 1][calls % 2])?;
+        q.enqueue(basic.add(&x, 1))
+    })?;
+    assert!(
+        calls <= 5 && !cache.contains(&"wavering", 1),
+        "{calls} calls"
+    );
     Ok(())
 }
 

@@ -179,6 +179,20 @@ fn a_body_may_enqueue_through_the_stream_that_runs_it() -> Result<()> {
     );
     (&stream).if_then(&never, |_| handle.enqueue(k.add(&x, 100)))?;
     (&stream).while_loop(&always, &limit, |_| (&stream).enqueue(k.add(&x, 1)))?;
+    let (exec, _) = crate::rig::exec_of(&ctx, k.add(&x, 1000))?;
+    (&stream).if_then(&always, |_| {
+        for outcome in [
+            exec.launch(&stream),
+            stream.synchronize(),
+            stream.read(&x).map(drop),
+        ] {
+            assert_eq!(
+                outcome.unwrap_err().kind(),
+                cuda_graph::ErrorKind::Capturing
+            );
+        }
+        Ok(())
+    })?;
     handle.enqueue(k.add(&x, 10))?;
     assert_eq!(stream.read(&x)?, [15]);
     Ok(())

@@ -103,7 +103,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     ///
     /// On a hit this is one launch, which allocates nothing. Otherwise `step` is called with a
     /// handle of `stream`, which is also the [current stream](crate::current_stream), and must send
-    /// all its work there. It is called again if its capture fails or outgrows the scratch arena;
+    /// all its work there. It is called again if its capture fails or its scratch arena is resized;
     /// what it had recorded is then thrown away.
     ///
     /// Runs of one cache never overlap: see [`Self::move_to`].
@@ -188,7 +188,12 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         let mut buckets: Vec<_> = batches.into_iter().map(|it| self.bucket(it)).collect();
         buckets.sort_unstable_by(|a, b| b.cmp(a));
         buckets.dedup();
-        let (key, count, cap) = (&key.to_owned(), buckets.len(), self.options.max_graphs);
+        let is_cached = |&&bucket: &&usize| self.options.check_bucket(bucket).is_ok();
+        let (count, cap) = (
+            buckets.iter().filter(is_cached).count(),
+            self.options.max_graphs,
+        );
+        let key = &key.to_owned();
         if count > cap {
             let message = format_args!("cannot precapture {count} buckets: `max_graphs` is {cap}");
             return Err(Error::invalid(message));

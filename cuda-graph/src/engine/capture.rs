@@ -1,6 +1,7 @@
 //! How a cache captures a step, and makes room for its graph.
 
 use std::hash::Hash;
+use std::mem;
 
 use super::cache::StepFn;
 use super::step::Arena;
@@ -54,20 +55,26 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     ) -> Result<usize> {
         self.options.check_bucket(bucket)?;
         span!("cache_capture", bucket);
-        let (graph, output, scratch) = self.record(stream, bucket, step)?;
-        let validation = graph.validate_with(self.options.instantiate);
-        check_replayable(&validation)?;
-        let node_bytes = validation.op_count() * NODE_BYTES;
-        if let Err(error) = self.check_fits(self.arena.bytes.saturating_add(node_bytes)) {
-            // Another step may have left the arena too large for any graph to fit beside it.
-            let needed = scratch.max(self.options.scratch_bytes);
-            if needed >= self.arena.bytes {
-                return Err(error);
+        let mut may_shrink = true;
+        let (graph, output, scratch, validation, node_bytes) = loop {
+            let (graph, output, scratch) = self.record(stream, bucket, step)?;
+            let validation = graph.validate_with(self.options.instantiate);
+            check_replayable(&validation)?;
+            let node_bytes = validation.op_count() * NODE_BYTES;
+            if let Err(error) = self.check_fits(self.arena.bytes.saturating_add(node_bytes)) {
+                // Another step may have left the arena too large for any graph to fit beside it.
+                let needed = scratch.max(self.options.scratch_bytes);
+                if !mem::take(&mut may_shrink) {
+                    return Err(error);
+                }
+                self.check_fits(needed.saturating_add(node_bytes))?;
+                self.resize_arena(needed);
+                if scratch > 0 {
+                    continue;
+                }
             }
-            self.check_fits(needed.saturating_add(node_bytes))?;
-            self.resize_arena(needed);
-            return self.capture(stream, key, bucket, step);
-        }
+            break (graph, output, scratch, validation, node_bytes);
+        };
         let graph = match self.options.optimize {
             None => graph,
             Some(options) => match graph.optimize_with(options) {

@@ -27,11 +27,11 @@ pub use ring::InputRing;
 pub use stats::CacheStats;
 pub use step::{Phase, Step};
 
-use crate::{Error, ErrorKind, Result, StreamHandle};
+use crate::{Enqueue, Error, ErrorKind, Result, StreamHandle};
 
 /// A handle records while its thread is capturing, but this layer's own work must run now.
 fn refuse_capturing(stream: &StreamHandle) -> Result<()> {
-    match stream.is_capturing() {
+    match stream.is_capturing() || stream.is_recording() {
         true => Err(Error::new(ErrorKind::Capturing, "the stream is capturing")),
         false => Ok(()),
     }

@@ -40,7 +40,12 @@ impl GraphExec {
     ///
     /// In an optimized exec, the first disabling of a kernel rebuilds the exec, to take the
     /// kernel's programmatic edges away. A fill or a cooperative kernel takes a rebuild each time that
-    /// it is turned off or on, or is changed while it is off.
+    /// it is turned off or on, or that it or a conditional around it is changed while it is off.
+    ///
+    /// # Errors
+    ///
+    /// `id` is of another graph or kind of op, or a rebuild is needed but work was recorded in
+    /// place. The exec then runs as before.
     #[doc(alias = "cuGraphNodeSetEnabled")]
     pub fn set_enabled(&mut self, id: OpId, enabled: bool) -> Result<Update> {
         let (site, op) = self.site(id).cannot("enable or disable an op")?;

@@ -9,7 +9,7 @@ use cuda_graph_sys::CUgraphExec;
 use super::optimize::Optimized;
 use super::{Graph, GraphId};
 use crate::error::{Attempt, Error, Rejected, Result};
-use crate::op::{Inherited, Layout, Lowered, Program};
+use crate::op::{Inherited, Layout, Lowered, Program, refuse_diverted};
 use crate::raw::{self, ExecFlags, RawExec, RawStream};
 use crate::resource::Context;
 use crate::stream::StreamHandle;
@@ -173,7 +173,7 @@ impl GraphExec {
     /// # Errors
     ///
     /// The stream is capturing or of another context, the host has locked pinned memory that the
-    /// graph uses, or the context is lost.
+    /// graph uses, the driver does not take values that were [set](Self::set), or the context is lost.
     #[doc(alias = "cuGraphLaunch")]
     #[inline]
     pub fn launch(&self, stream: &StreamHandle) -> Result<()> {
@@ -202,6 +202,7 @@ impl GraphExec {
         work: impl FnOnce(&mut Launches, &RawStream) -> Result<()>,
     ) -> Result<()> {
         raw::refuse_in_callback()?;
+        refuse_diverted(&stream.0)?;
         self.context.check_owns("stream", stream.context().raw())?;
         if let Some(error) = &self.broken {
             return Err(error.clone());

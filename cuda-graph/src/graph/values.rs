@@ -6,7 +6,7 @@ use std::sync::atomic::{self, Ordering};
 use super::GraphExec;
 use super::exec::Launches;
 use crate::error::{Attempt, Result};
-use crate::op::{Op, OpId, Program, Site};
+use crate::op::{MAX_TYPED_ARGS, Op, OpId, Program, Site};
 use crate::raw;
 use crate::util::unlocked;
 
@@ -18,7 +18,8 @@ impl GraphExec {
             return false;
         };
         let launches = unlocked(&mut self.launches);
-        // A launch through the raw handle would miss the values.
+        // A launch through the raw handle would miss the values, and one with a long list of
+        // arguments would have to allocate.
         let is_usual = !launches.exposed
             && launches.unsent.len() < self.program.len()
             && self.is_ours(id)
@@ -27,6 +28,9 @@ impl GraphExec {
             && self.broken.is_none()
             && !raw::in_callback()
             && op.earlier().is_empty()
+            && op
+                .kernel()
+                .is_some_and(|call| call.args.len() <= MAX_TYPED_ARGS)
             && (self.disabled.is_empty() || !self.disabled.contains(&id.number))
             && self.program.op(index).differs_in_values_only(op);
         if is_usual {

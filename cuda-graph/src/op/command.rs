@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr;
 
-use super::{Condition, Form, KernelCall, Link, Op, Work};
+use super::{Condition, Form, KernelCall, Link, MAX_TYPED_ARGS, Op, Work};
 use crate::error::{Error, Result};
 use crate::raw::{Command, KernelLaunch};
 
@@ -76,7 +76,7 @@ fn with_launch<R>(
     run: impl FnOnce(&Command<'_>) -> Result<R>,
 ) -> Result<R> {
     let function = link.function(call).map_err(Error::unsupported)?;
-    let (mut few, mut many) = ([ptr::null::<c_void>(); 24], Vec::new());
+    let (mut few, mut many) = ([ptr::null::<c_void>(); MAX_TYPED_ARGS], Vec::new());
     let arguments = few.get_mut(..call.args.len()).unwrap_or_else(|| {
         many.resize(call.args.len(), ptr::null());
         &mut many

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Recorder;
+use crate::error::{Error, ErrorKind, Result};
 use crate::resource::StreamCore;
 
 thread_local! {
@@ -33,6 +34,18 @@ pub(crate) fn diverted<R>(
             })
         });
     body()
+}
+
+/// Refuses what would run on `stream` now, ahead of the ops that went into the body before it.
+#[inline]
+pub(crate) fn refuse_diverted(stream: &Arc<StreamCore>) -> Result<()> {
+    match recorder_for(stream) {
+        None => Ok(()),
+        Some(_) => Err(Error::new(
+            ErrorKind::Capturing,
+            "this thread is recording a body for the stream, which takes only ops",
+        )),
+    }
 }
 
 #[inline]

@@ -22,7 +22,7 @@ mod value;
 mod work;
 
 pub(crate) use builtin::Builtin;
-pub(crate) use divert::diverted;
+pub(crate) use divert::{diverted, refuse_diverted};
 pub use enqueue::Enqueue;
 pub(crate) use enqueue::{Sealed, Target, run};
 pub use kernel::Kernel;
@@ -33,8 +33,8 @@ pub use program::OpId;
 pub(crate) use program::{Inherited, Program};
 pub(crate) use recorder::{Position, Recorded, Recorder, raw_work};
 pub(crate) use side::Side;
-pub(crate) use signature::Value;
 pub use signature::{Arg, Condition, Dynamic, In, InOut, Nullable, Out, Param, Signature};
+pub(crate) use signature::{MAX_TYPED_ARGS, Value};
 pub(crate) use site::Site;
 pub use value::{Op, OpKind, Rows};
 pub(crate) use work::{Control, ForeignWork, Form, KernelCall, Nested, Pending, Work};

@@ -9,6 +9,9 @@ use bytemuck::Pod;
 
 use crate::resource::{Buffer, Span};
 
+/// The longest tuple that is a [`Signature`].
+pub(crate) const MAX_TYPED_ARGS: usize = 24;
+
 /// A `const T*` parameter. The argument is a `&Buffer<T>`, which the kernel only reads.
 #[derive(Debug)]
 pub struct In<T>(PhantomData<T>);

@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 
-use super::{Arg, Op, Work};
+use super::{Arg, MAX_TYPED_ARGS, Op, Work};
 
 thread_local! {
     /// An empty list of each capacity that a typed signature can have.
-    static SPARE: [Cell<Vec<Arg>>; 25] = const { [const { Cell::new(Vec::new()) }; 25] };
+    static SPARE: [Cell<Vec<Arg>>; MAX_TYPED_ARGS + 1] = const { [const { Cell::new(Vec::new()) }; MAX_TYPED_ARGS + 1] };
 }
 
 /// An empty list with room for just `len` arguments.

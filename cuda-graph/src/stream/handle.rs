@@ -38,9 +38,8 @@ impl StreamHandle {
     /// A kernel faulted, a host callback panicked, or the stream is capturing.
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.0
-            .timeline
-            .synchronize()
+        op::refuse_diverted(&self.0)
+            .and_then(|()| self.0.timeline.synchronize())
             .cannot("wait for the stream")?;
         self.context().after_wait();
         Ok(())
@@ -60,6 +59,7 @@ impl StreamHandle {
     #[doc(alias = "cuMemcpyDtoH")]
     pub fn read<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         let read = || {
+            op::refuse_diverted(&self.0)?;
             let mut values = Vec::new();
             values
                 .try_reserve_exact(buffer.len())
