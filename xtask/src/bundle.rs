@@ -109,11 +109,16 @@ fn selection(workspace: &Workspace, targets: &[&Target]) -> Result<Vec<String>> 
 /// Returns each program's path in the bundle and where cargo put it.
 fn build(workspace: &Workspace, targets: &[&Target]) -> Result<Vec<(PathBuf, PathBuf)>> {
     let sh = &workspace.sh;
-    // Nothing times the tests, so their own code is built for size.
-    let small = format!("--config=profile.release.package.{TESTS_PACKAGE}.opt-level='z'");
+    // Nothing times the tests, so they are built for size.
+    let small = [TESTS_PACKAGE, "cuda-graph"]
+        .into_iter()
+        .flat_map(|package| {
+            ["opt-level='s'", "codegen-units=1"]
+                .map(|setting| format!("--config=profile.release.package.{package}.{setting}"))
+        });
     let (tests, others): (Vec<&Target>, _) = targets.iter().partition(|target| target.is_test());
     let mut built = Vec::new();
-    for (group, profile) in [(others, None), (tests, Some(small))] {
+    for (group, profile) in [(others, Vec::new()), (tests, small.collect())] {
         if !group.is_empty() {
             let selection = selection(workspace, &group)?;
             built.extend(workspace::executables(cmd!(
