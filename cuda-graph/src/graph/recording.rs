@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cuda_graph_sys::CUstreamCaptureMode;
 
 use crate::error::Result;
-use crate::op::{Enqueue, Program, Recorded, Recorder, Sealed, Target};
+use crate::op::{Enqueue, Op, OpId, Program, Recorded, Recorder, Sealed, Target};
 use crate::resource::{Context, StreamCore};
 use crate::stream::MadeCurrent;
 
@@ -84,6 +84,11 @@ impl Sealed for Scope<'_> {
     fn target(&self) -> Target<'_> {
         self.recorder
             .map_or(Target::Stream(self.stream), Target::Recorder)
+    }
+
+    #[inline(always)]
+    fn skip(&self, op: &Op) -> Option<OpId> {
+        self.recorder?.skip(op)
     }
 }
 

@@ -159,7 +159,6 @@ impl GraphExec {
     #[inline]
     pub fn set(&mut self, id: OpId, mut op: Op) -> Result<Update> {
         if self.set_values(id, &mut op) {
-            op.recycle();
             return Ok(Update::Updated { nodes: 1 });
         }
         self.set_any(id, op)

@@ -52,7 +52,16 @@ fn same_source(a: &Span, b: &Span) -> bool {
 
 #[inline(always)]
 fn pairs<T>(a: &[T], b: &[T], same: impl Fn(&T, &T) -> bool) -> bool {
-    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b))
+    if a.len() != b.len() {
+        return false;
+    }
+    // `all` is left as a call, which costs more than the comparisons.
+    for (a, b) in a.iter().zip(b) {
+        if !same(a, b) {
+            return false;
+        }
+    }
+    true
 }
 
 impl Op {
@@ -66,26 +75,39 @@ impl Op {
     }
 
     /// Whether `new` is this prepared kernel call again, and so needs no check of its own.
+    #[inline(always)]
     pub(crate) fn is_repeated_by(&self, new: &Self) -> bool {
-        self.is_call_like(new, Arg::same) && self.label == new.label
+        self.is_call_like::<true>(new) && self.label == new.label
     }
 
     /// Whether both call one kernel with the same launch on the same memory. If one of the two has
     /// been prepared, the other needs no check.
+    #[inline(always)]
     pub(crate) fn differs_in_values_only(&self, new: &Self) -> bool {
-        self.is_call_like(new, Arg::same_memory)
+        self.is_call_like::<false>(new)
     }
 
     /// Updates and refreshes spend most of their own time here, so it is kept free of calls.
     #[inline(always)]
-    fn is_call_like(&self, new: &Self, like: impl Fn(&Arg, &Arg) -> bool) -> bool {
+    fn is_call_like<const VALUES_TOO: bool>(&self, new: &Self) -> bool {
         let (Work::Kernel(a), Work::Kernel(b)) = (&self.work, &new.work) else {
             return false;
         };
         self.kind == new.kind
             && a.same_kernel(b)
             && a.launch == b.launch
-            && pairs(&a.args, &b.args, like)
+            && pairs(
+                &a.args,
+                &b.args,
+                #[inline(always)]
+                |a, b| {
+                    if VALUES_TOO {
+                        a.same(b)
+                    } else {
+                        a.same_memory(b)
+                    }
+                },
+            )
             && ((self.extras.is_none() && new.extras.is_none()) || self.same_extras(new))
     }
 

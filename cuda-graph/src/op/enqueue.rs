@@ -42,21 +42,12 @@ pub trait Enqueue: Sealed {
     /// # Errors
     ///
     /// The error names the op and the cause. The op is then left out, and an open capture goes on.
-    #[inline]
+    #[inline(always)]
     fn enqueue(&mut self, op: Op) -> Result<OpId> {
-        match self.target() {
-            Target::Stream(stream) => {
-                if let Work::Wait(event) = &op.work
-                    && let Some(side) =
-                        Side::join(stream, event).cannot(format_args!("enqueue {op}"))?
-                {
-                    return side.recorder.push(op);
-                }
-                run(stream, op).map(|_| OpId::EAGER)
-            }
-            Target::Recorder(recorder) => recorder.push(op),
-            Target::Current(recorder) => recorder.push(op),
-            Target::Side(side) => side.recorder.push(op),
+        // Moving an op that has just been written stalls the processor for as long as all this takes.
+        match self.skip(&op) {
+            Some(id) => Ok(id),
+            None => send(self.target(), op),
         }
     }
 
@@ -75,6 +66,29 @@ pub trait Sealed {
     fn core(&self) -> &Arc<StreamCore>;
 
     fn target(&self) -> Target<'_>;
+
+    /// See [`Recorder::skip`].
+    #[inline(always)]
+    fn skip(&self, _: &Op) -> Option<OpId> {
+        None
+    }
+}
+
+fn send(target: Target<'_>, op: Op) -> Result<OpId> {
+    match target {
+        Target::Stream(stream) => {
+            if let Work::Wait(event) = &op.work
+                && let Some(side) =
+                    Side::join(stream, event).cannot(format_args!("enqueue {op}"))?
+            {
+                return side.recorder.push(op);
+            }
+            run(stream, op).map(|_| OpId::EAGER)
+        }
+        Target::Recorder(recorder) => recorder.push(op),
+        Target::Current(recorder) => recorder.skip(&op).map_or_else(|| recorder.push(op), Ok),
+        Target::Side(side) => side.recorder.push(op),
+    }
 }
 
 /// Where ops go.
@@ -121,6 +135,11 @@ impl<Q: Enqueue + ?Sized> Sealed for &mut Q {
 
     fn target(&self) -> Target<'_> {
         (**self).target()
+    }
+
+    #[inline(always)]
+    fn skip(&self, op: &Op) -> Option<OpId> {
+        (**self).skip(op)
     }
 }
 

@@ -17,7 +17,6 @@ mod replay;
 mod side;
 mod signature;
 mod site;
-mod spare;
 mod value;
 mod work;
 

@@ -146,23 +146,17 @@ impl Recorder {
         state.ok_or_else(|| Error::invalid("the recording has ended"))
     }
 
-    #[inline]
-    pub(crate) fn push(self: &Rc<Self>, op: Op) -> Result<OpId> {
-        let serial = self.serial;
-        match self.skip(&op) {
-            Some(number) => {
-                op.recycle();
-                Ok(OpId { serial, number })
-            }
-            None => self.push_new(op),
-        }
+    /// In a refresh, passes over `op` if it is a kernel call that is just as it was.
+    #[inline(always)]
+    pub(crate) fn skip(&self, op: &Op) -> Option<OpId> {
+        let number = self.state.try_borrow_mut().ok()?.as_mut()?.skip(op)?;
+        Some(OpId {
+            serial: self.serial,
+            number,
+        })
     }
 
-    fn skip(&self, op: &Op) -> Option<u32> {
-        self.state.try_borrow_mut().ok()?.as_mut()?.skip(op)
-    }
-
-    fn push_new(self: &Rc<Self>, mut op: Op) -> Result<OpId> {
+    pub(crate) fn push(self: &Rc<Self>, mut op: Op) -> Result<OpId> {
         op.prepare(&self.stream.context)
             .cannot(format_args!("enqueue {op}"))?;
         let mut state = self.state().cannot(format_args!("enqueue {op}"))?;
@@ -370,8 +364,6 @@ impl State {
                     .contains(&condition))
     }
 
-    /// In a refresh, passes over a kernel call that is just as it was, and gives its number.
-    #[inline]
     fn skip(&mut self, op: &Op) -> Option<u32> {
         let usable = self.bodies.is_empty() && self.broken.is_none();
         let (number, frontier) = (self.next_number, &mut self.top.frontier);

@@ -46,7 +46,11 @@ impl Replay {
 
     #[inline(always)]
     fn is_next(&self, index: usize, number: u32, order: &[u32], requested: &[u32]) -> bool {
-        let same = |known: &[u32], new: &[u32]| known.iter().eq(new);
+        let same = |known: &[u32], new: &[u32]| match (known, new) {
+            ([], []) => true,
+            ([known], [new]) => known == new,
+            _ => known == new,
+        };
         index < self.program.len()
             && self.program.number(index) == number
             && same(self.program.order.preds(index), order)

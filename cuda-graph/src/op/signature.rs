@@ -279,10 +279,7 @@ macro_rules! tuple_signatures {
 
             #[inline]
             fn args(($($value,)*): Self::Args<'_>) -> Vec<Arg> {
-                #[allow(unused_mut, reason = "a kernel may have no parameters")]
-                let mut list = super::spare::take(<[usize]>::len(&[$($param::SIZE),*]));
-                $(list.push($param::arg($value));)*
-                list
+                vec![$($param::arg($value)),*]
             }
         }
     };

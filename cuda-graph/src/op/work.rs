@@ -59,14 +59,13 @@ pub(crate) struct KernelCall {
 impl KernelCall {
     /// Has `timeline` keep what must outlive a launch: the function, and the arguments' memory.
     #[inline]
-    pub(super) fn hand_to(mut self, timeline: &Timeline, number: u64) {
-        let memory = self.args.drain(..).filter_map(|arg| match arg.0 {
+    pub(super) fn hand_to(self, timeline: &Timeline, number: u64) {
+        let memory = self.args.into_iter().filter_map(|arg| match arg.0 {
             Value::Memory { span, .. } => Some(span.memory as Arc<dyn Send + Sync>),
             _ => None,
         });
         let function = self.function as Arc<dyn Send + Sync>;
         timeline.hold_shared(number, iter::once(function).chain(memory));
-        super::spare::give(self.args);
     }
 }
 
