@@ -18,7 +18,10 @@ struct Tensor(CUdeviceptr);
 impl Drop for Tensor {
     fn drop(&mut self) {
         // SAFETY: we own the memory. If no launch has allocated it, the driver refuses.
-        let _ = unsafe { sys::cuMemFree_v2(self.0) };
+        unsafe {
+            let _ = sys::cuMemFreeAsync(self.0, sys::CU_STREAM_LEGACY);
+            let _ = sys::cuStreamSynchronize(sys::CU_STREAM_LEGACY);
+        }
     }
 }
 
@@ -53,7 +56,8 @@ fn auto_free() -> InstantiateOptions {
 fn with_auto_free_every_replay_works_and_the_output_outlives_the_exec() -> Result<()> {
     without_leaks(|| {
         let (it, mut stream) = rig()?;
-        let mut tensor = None;
+        it.ctx.trim_memory()?;
+        let (mut tensor, before) = (None, it.ctx.graph_memory()?);
         let graph = capture(&mut stream, |q| {
             q.enqueue(it.basic.mul(&it.x, 2))?;
             forward(&it, q, undeclared(), 100).map(|it| tensor = Some(it))
@@ -69,6 +73,9 @@ fn with_auto_free_every_replay_works_and_the_output_outlives_the_exec() -> Resul
         }
         drop(exec);
         assert_eq!(stream.read(&output)?, [116]);
+        drop(output);
+        it.ctx.trim_memory()?;
+        assert_eq!(it.ctx.graph_memory()?, before);
         Ok(())
     })
 }

@@ -13,6 +13,7 @@ use crate::util::unlocked;
 impl GraphExec {
     /// Exchanges the values of `op` with those of the op `id`, if that is all that differs and that
     /// op is of the top level. If this gives `false`, nothing has changed.
+    #[inline]
     pub(super) fn set_values(&mut self, id: OpId, op: &mut Op) -> bool {
         let Some((index, None)) = self.program.step_towards(id.number) else {
             return false;
@@ -58,7 +59,7 @@ impl GraphExec {
     }
 
     /// `Arc::make_mut`, less its atomic exchange, which is a tenth of the cost of a `set`.
-    #[inline]
+    #[inline(always)]
     fn program_mut(&mut self) -> &mut Program {
         if Arc::strong_count(&self.program) > 1 {
             return Arc::make_mut(&mut self.program);

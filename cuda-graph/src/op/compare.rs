@@ -8,27 +8,35 @@ use crate::resource::Span;
 impl Arg {
     #[inline(always)]
     fn same(&self, other: &Self) -> bool {
-        match (&self.0, &other.0) {
-            (Value::Small { words: a, len: x }, Value::Small { words: b, len: y }) => {
-                a == b && x == y
-            }
-            (Value::Large { words: a, len: x }, Value::Large { words: b, len: y }) => {
-                a == b && x == y
-            }
-            _ => self.same_memory(other),
-        }
+        self.is_like::<true>(other)
     }
 
     /// Whether both name the same memory or condition in the same way, or are values of one size.
     #[inline(always)]
     fn same_memory(&self, other: &Self) -> bool {
+        self.is_like::<false>(other)
+    }
+
+    #[inline(always)]
+    fn is_like<const VALUES_TOO: bool>(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
             (Value::Memory { span: a, writes: x }, Value::Memory { span: b, writes: y }) => {
                 x == y && a.is(b)
             }
+            (Value::Small { words: a, len: x }, Value::Small { words: b, len: y }) => {
+                x == y && (!VALUES_TOO || (a[0] == b[0] && a[1] == b[1]))
+            }
+            _ => self.is_rare_and_like(other, VALUES_TOO),
+        }
+    }
+
+    #[cold]
+    fn is_rare_and_like(&self, other: &Self, values_too: bool) -> bool {
+        match (&self.0, &other.0) {
+            (Value::Large { words: a, len: x }, Value::Large { words: b, len: y }) => {
+                x == y && (!values_too || a == b)
+            }
             (Value::Condition(a), Value::Condition(b)) => a == b,
-            (Value::Small { len: a, .. }, Value::Small { len: b, .. }) => a == b,
-            (Value::Large { len: a, .. }, Value::Large { len: b, .. }) => a == b,
             _ => false,
         }
     }
@@ -100,13 +108,7 @@ impl Op {
                 &a.args,
                 &b.args,
                 #[inline(always)]
-                |a, b| {
-                    if VALUES_TOO {
-                        a.same(b)
-                    } else {
-                        a.same_memory(b)
-                    }
-                },
+                |a, b| a.is_like::<VALUES_TOO>(b),
             )
             && ((self.extras.is_none() && new.extras.is_none()) || self.same_extras(new))
     }

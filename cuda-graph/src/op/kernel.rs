@@ -103,7 +103,7 @@ impl<S: Signature> Kernel<S> {
     /// code can change the buffers, replay the op, and disable or replace any op of a graph. If it
     /// does not, keep those buffers, this op and every graph that records it from other code.
     #[doc(alias = "cuLaunchKernel")]
-    #[inline]
+    #[inline(always)]
     pub unsafe fn call(&self, launch: Launch, args: S::Args<'_>) -> Op {
         let call = KernelCall {
             function: Arc::clone(&self.function),

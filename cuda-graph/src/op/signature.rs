@@ -145,13 +145,23 @@ impl Arg {
     }
 
     /// Where the driver finds the value. A condition has none until it is lowered.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn location(&self) -> Result<*const c_void, Condition> {
+        // With all four cases in one place this would be a jump through a table, which is slower.
         match &self.0 {
             Value::Small { words, .. } => Ok(words.as_ptr().cast()),
-            Value::Large { words, .. } => Ok(words.as_ptr().cast()),
             Value::Memory { span, .. } => Ok((&raw const span.address).cast()),
+            _ => self.rare_location(),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn rare_location(&self) -> Result<*const c_void, Condition> {
+        match &self.0 {
+            Value::Large { words, .. } => Ok(words.as_ptr().cast()),
             Value::Condition(condition) => Err(*condition),
+            _ => self.location(),
         }
     }
 }

@@ -116,9 +116,12 @@ impl<'a> Site<'a> {
             .layout
             .map_or(&Link::PLAIN, |layout| &layout.links[self.index]);
         // SAFETY: the caller's promise.
-        new.with_command(link, self.handles, |command| unsafe {
-            exec.set(current, self.node(), command)
-        })
+        new.with_command(
+            link,
+            self.handles,
+            #[inline(always)]
+            |command| unsafe { exec.set(current, self.node(), command) },
+        )
     }
 
     /// Sets the nodes here from `old` to `new`, and counts them.

@@ -10,7 +10,7 @@ use super::{RawEvent, RawFunction, RawGraph, RawStream, call};
 use crate::error::{Error, Result};
 
 /// The shape and attributes of a launch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub(crate) struct Geometry {
     pub(crate) grid: [u32; 3],
     pub(crate) block: [u32; 3],
@@ -18,6 +18,25 @@ pub(crate) struct Geometry {
     pub(crate) cluster: Option<[u32; 3]>,
     pub(crate) priority: Option<i32>,
     pub(crate) cooperative: bool,
+}
+
+// The derived form is left as a call, on the path of every update.
+impl PartialEq for Geometry {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        let parts = |it: &Self| {
+            let Self {
+                grid,
+                block,
+                shared,
+                cluster,
+                priority,
+                cooperative,
+            } = *it;
+            (grid, block, shared, cooperative, priority, cluster)
+        };
+        parts(self) == parts(other)
+    }
 }
 
 impl Geometry {
@@ -83,6 +102,7 @@ pub(crate) struct KernelLaunch<'a> {
 }
 
 impl KernelLaunch<'_> {
+    #[inline(always)]
     pub(super) fn params(&self) -> sys::CUDA_KERNEL_NODE_PARAMS {
         let Geometry {
             grid,

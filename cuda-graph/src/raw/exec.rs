@@ -96,7 +96,11 @@ impl RawExec {
     /// All that the nodes name lives until the launch has finished.
     #[inline]
     pub(crate) unsafe fn launch(&mut self, stream: &RawStream) -> Result<()> {
-        let _current = stream.enter_for_launch()?;
+        // The stream names its context, whichever is current, unless it is an implicit one.
+        let _current = stream
+            .is_implicit()
+            .then(|| self.context.make_current())
+            .transpose()?;
         // SAFETY: both handles are alive, and the caller vouches for the rest.
         unsafe { call!(cuGraphLaunch(self.handle(), stream.handle())) }
     }
@@ -111,14 +115,14 @@ impl RawExec {
     ///
     /// `node` is of the live graph that this exec was made from, and of the command's kind. The
     /// guard is of its context: with none current, the driver crashes.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn set(
         &mut self,
         _: &Current,
         node: RawNode,
         command: &Command<'_>,
     ) -> Result<()> {
-        let (exec, node, context) = (self.handle(), node.get(), self.context.handle());
+        let (exec, node) = (self.handle(), node.get());
         if let Command::Kernel(launch) = command {
             // This is the hot path, and the call allocates nothing that would break a capture.
             // SAFETY: the caller's promise. The driver copies the parameters.
@@ -130,8 +134,17 @@ impl RawExec {
                 ))
             };
         }
-        let _entered = self.context.enter()?;
         // SAFETY: as above.
+        unsafe { self.set_other(node, command) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::set`].
+    unsafe fn set_other(&mut self, node: sys::CUgraphNode, command: &Command<'_>) -> Result<()> {
+        let (exec, context, _entered) =
+            (self.handle(), self.context.handle(), self.context.enter()?);
+        // SAFETY: the caller's promise. The driver copies the parameters.
         unsafe {
             match command {
                 Command::Empty | Command::Kernel(_) => Ok(()),

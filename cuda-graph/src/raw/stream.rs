@@ -70,7 +70,7 @@ impl RawStream {
     }
 
     /// Whether the handle means "that stream of the current context".
-    fn is_implicit(&self) -> bool {
+    pub(super) fn is_implicit(&self) -> bool {
         self.is_legacy() || self.handle() == sys::CU_STREAM_PER_THREAD
     }
 
