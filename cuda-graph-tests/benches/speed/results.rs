@@ -73,8 +73,16 @@ impl Results {
         }
     }
 
+    /// The times of figures with one key are pooled.
     pub fn add(&mut self, figures: impl IntoIterator<Item = Figure>) {
-        self.figures.extend(figures);
+        for figure in figures {
+            match self.figures.iter_mut().find(|it| it.key == figure.key) {
+                Some(known) => {
+                    *known = Figure::of(figure.key, [&known.times[..], &figure.times].concat())
+                }
+                None => self.figures.push(figure),
+            }
+        }
     }
 
     /// `None` if the variant was not timed.

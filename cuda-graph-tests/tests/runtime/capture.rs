@@ -237,6 +237,34 @@ fn a_forgotten_capture_leaves_a_stream_that_refuses_work() -> Result<()> {
     Ok(())
 }
 
+fn raw_work_follows_our_ops_or_else_the_capture_fails() -> Result<()> {
+    for on_this_thread in [true, false] {
+        let (ctx, stream, k) = setup()?;
+        let (x, handle) = (ctx.buffer_zeroed::<u32>(1)?, stream.handle());
+        let mut capture = handle.begin_capture(CaptureMode::ThreadLocal)?;
+        capture.enqueue(k.slow_add(&x, 1, 100))?;
+        let raw = match on_this_thread {
+            true => handle.as_raw().expose_provenance(),
+            false => std::thread::scope(|s| {
+                s.spawn(|| handle.as_raw().expose_provenance())
+                    .join()
+                    .unwrap()
+            }),
+        };
+        let raw = std::ptr::with_exposed_provenance_mut(raw);
+        // SAFETY: x has one element, and outlives the read below.
+        let fill = || unsafe { cuda_graph::sys::cuMemsetD32Async(x.as_raw(), 7, 1, raw) };
+        cuda_graph_tests::raw::check(ctx.with_current(fill)?);
+        if on_this_thread {
+            capture.end()?.instantiate()?.launch(&stream)?;
+            assert_eq!(stream.read(&x)?, [7]);
+        } else {
+            assert_refused(capture.end(), ErrorKind::CaptureBroken, &["another thread"]);
+        }
+    }
+    Ok(())
+}
+
 cases![
     every_mode_records_and_runs_nothing,
     the_mode_decides_whose_raw_wait_breaks_the_capture: NotUnderSanitizer,
@@ -249,4 +277,5 @@ cases![
     a_fork_is_joined_with_no_call_to_do_so,
     the_per_thread_stream_captures_and_refuses_other_threads,
     a_forgotten_capture_leaves_a_stream_that_refuses_work: Isolated + NotUnderSanitizer,
+    raw_work_follows_our_ops_or_else_the_capture_fails,
 ];

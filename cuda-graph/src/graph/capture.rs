@@ -95,6 +95,7 @@ impl GraphCapture<'_> {
 
     /// The capturing stream's handle: see [`StreamHandle::as_raw`].
     pub fn as_raw(&self) -> CUstream {
+        self.recording.recorder.watch(self.core());
         self.core().timeline.expose().handle()
     }
 }

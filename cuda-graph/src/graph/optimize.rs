@@ -218,12 +218,16 @@ fn choose_trigger(program: &Program, choice: EarlyTrigger, device: &Device) -> (
         EarlyTrigger::BeforeWait => (Trigger::BeforeWait, u32::MAX),
         EarlyTrigger::AfterWait => (Trigger::AfterWait, u32::MAX),
         EarlyTrigger::Auto => {
-            let (mut kernels, mut bytes) = (0usize, 0usize);
-            for op in program.ops().filter(|op| op.kernel().is_some()) {
+            let (mut kernels, mut bytes, mut blocks) = (0usize, 0usize, 0);
+            for (op, call) in program.ops().filter_map(|op| Some((op, op.kernel()?))) {
                 kernels += 1;
+                blocks = blocks.max(call.launch.geometry.blocks());
                 op.own_spans(|span, _| bytes = bytes.saturating_add(span.bytes));
             }
-            let trigger = if bytes < kernels * TINY_BYTES {
+            // Work of single blocks was slower with either trigger than with none.
+            let trigger = if blocks <= 1 {
+                Trigger::None
+            } else if bytes < kernels * TINY_BYTES {
                 Trigger::AfterWait
             } else {
                 Trigger::BeforeWait

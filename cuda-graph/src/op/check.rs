@@ -14,9 +14,9 @@ impl Op {
     /// Checks the op for `context`, and gives pending work its final form.
     #[inline]
     pub(crate) fn prepare(&mut self, context: &Context) -> Result<()> {
-        let mut owned = Ok(());
+        let (mut owned, raw) = (Ok(()), &**context.raw());
         self.own_spans(|span, _| {
-            if !context.raw().is(&span.memory.context) {
+            if !raw.is(&span.memory.context) {
                 owned = context.check_owns("buffer", &span.memory.context);
             }
         });

@@ -8,6 +8,7 @@ use super::{Link, Lowered, Op, OpId, Program, Recorder, Side, Work};
 use crate::error::{Attempt, Result};
 use crate::raw::{self, ExecFlags};
 use crate::resource::{Context, StreamCore};
+use crate::timeline::Claim;
 
 /// Takes ops, as [`std::io::Write`] takes bytes.
 ///
@@ -144,7 +145,7 @@ impl<Q: Enqueue + ?Sized> Sealed for &mut Q {
 }
 
 /// Runs `op` on a stream, and returns the number of its submission.
-#[inline]
+#[inline(always)]
 pub(crate) fn run(stream: &StreamCore, mut op: Op) -> Result<u64> {
     let number = submit(stream, &mut op).cannot(format_args!("enqueue {op}"))?;
     match op.work {
@@ -155,26 +156,31 @@ pub(crate) fn run(stream: &StreamCore, mut op: Op) -> Result<u64> {
     Ok(number)
 }
 
-#[inline]
+#[inline(always)]
 fn submit(stream: &StreamCore, op: &mut Op) -> Result<u64> {
     raw::refuse_in_callback()?;
     op.prepare(&stream.context)?;
     let mut claims = Vec::new();
     op.claims(&mut claims);
-    if op.nested().is_none() {
-        return stream.timeline.submit(&claims, |raw| {
-            // SAFETY: the op has been checked, and `run` holds it until it has finished.
-            op.with_command(&Link::PLAIN, Handles::default(), |command| unsafe {
-                command.submit(raw)
-            })
-        });
+    if op.nested().is_some() {
+        return submit_as_graph(stream, op, &claims);
     }
-    // Control flow exists only in graphs, so it gets one of its own.
+    stream.timeline.submit(&claims, |raw| {
+        // SAFETY: the op has been checked, and `run` holds it until it has finished.
+        op.with_command(&Link::PLAIN, Handles::default(), |command| unsafe {
+            command.submit(raw)
+        })
+    })
+}
+
+/// Control flow exists only in graphs, so it gets one of its own.
+#[inline(never)]
+fn submit_as_graph(stream: &StreamCore, op: &Op, claims: &[Arc<dyn Claim>]) -> Result<u64> {
     let mut program = Program::new(stream.context.raw());
     program.push(0, op.clone(), &[], &[]);
     let mut exec = Lowered::new(&program, None)?.instantiate(&program, ExecFlags::default())?;
-    // SAFETY: as above.
+    // SAFETY: the op has been checked, and `run` holds it until it has finished.
     stream
         .timeline
-        .submit(&claims, |raw| unsafe { exec.launch(raw) })
+        .submit(claims, |raw| unsafe { exec.launch(raw) })
 }

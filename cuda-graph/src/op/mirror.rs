@@ -11,7 +11,7 @@ use cuda_graph_sys::CUstreamCaptureMode;
 
 use super::lower::{Lowering, Placed};
 use super::{Lowered, Op};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::raw::{CaptureState, RawCapture, RawNode, RelaxedMode};
 use crate::resource::Code;
 use crate::timeline::Timeline;
@@ -23,6 +23,9 @@ pub(super) struct Mirror {
     code: Vec<Arc<Code>>,
     /// The capture's dependencies as we last set them, in order.
     tail: Vec<RawNode>,
+    /// The op that should be the tail, if the driver has not been told. No one needs to know until
+    /// other code has the stream, and telling costs a third as much as adding a node.
+    untold: Option<u32>,
     /// A buffer for reading them back.
     seen: Vec<RawNode>,
     own_nodes: usize,
@@ -38,6 +41,7 @@ impl Mirror {
             placed: Placed::default(),
             code: Vec::new(),
             tail: Vec::new(),
+            untold: None,
             seen: Vec::new(),
             own_nodes: 0,
             spoiled: None,
@@ -54,7 +58,13 @@ impl Mirror {
         let state = self.capture.state(&mut self.seen)?;
         self.seen.sort_unstable();
         if self.seen == self.tail {
-            return Ok(false);
+            return self.tell().map(|()| false);
+        } else if self.untold.is_some() {
+            return Err(Error::new(
+                ErrorKind::CaptureBroken,
+                "work was sent to a raw handle that another thread took during the capture, so it \
+                 is not in order; take the handle beforehand, or on the capturing thread",
+            ));
         }
         let mut lowering = Lowering::new(state.graph, &mut self.code);
         let node = lowering.join_top(&self.seen)?;
@@ -62,6 +72,12 @@ impl Mirror {
         self.placed.nodes.push(node);
         mem::swap(&mut self.tail, &mut self.seen);
         Ok(true)
+    }
+
+    /// Tells the driver of the tail, now that other code has the stream.
+    pub(super) fn catch_up(&mut self) -> Result<()> {
+        // While the tail is untold, this takes in no work: it can only refuse it.
+        self.untold.map_or(Ok(()), |_| self.absorb().map(drop))
     }
 
     /// Adds `op` after the ops at `preds`, and makes it the tail.
@@ -77,8 +93,13 @@ impl Mirror {
         let touched = lowering.touched;
         self.own_nodes += lowering.root_nodes;
         let index = self.placed.nodes.len().saturating_sub(1) as u32;
-        let outcome =
-            added.and_then(|()| self.set_tail(&[index]).inspect_err(|_| self.placed.pop()));
+        let outcome = added.and_then(|()| {
+            if !self.timeline.is_exposed() {
+                self.untold = Some(index);
+                return Ok(());
+            }
+            self.set_tail(&[index]).inspect_err(|_| self.placed.pop())
+        });
         outcome.inspect_err(|error| {
             if touched {
                 self.spoiled.get_or_insert_with(|| error.clone());
@@ -98,6 +119,11 @@ impl Mirror {
         }
     }
 
+    /// As for [`Self::set_tail`].
+    fn tell(&mut self) -> Result<()> {
+        self.untold.map_or(Ok(()), |index| self.set_tail(&[index]))
+    }
+
     /// The capture must just have been seen to be ours and active.
     fn set_tail(&mut self, indices: &[u32]) -> Result<()> {
         nodes_at(&self.placed, indices, &mut self.seen);
@@ -105,6 +131,7 @@ impl Mirror {
         unsafe { CaptureState::set_tail(self.timeline.raw(), &self.seen) }?;
         mem::swap(&mut self.tail, &mut self.seen);
         self.tail.sort_unstable();
+        self.untold = None;
         Ok(())
     }
 
@@ -112,9 +139,10 @@ impl Mirror {
     pub(super) fn end(mut self) -> Result<(Lowered, Option<Error>)> {
         let context = Arc::clone(&self.timeline.raw().context);
         // Foreign code may have put another capture in the place of ours.
-        let ours = context
-            .enter()
-            .and_then(|_entered| self.capture.state(&mut self.seen).map(drop));
+        let ours = context.enter().and_then(|_entered| {
+            self.capture.state(&mut self.seen)?;
+            self.tell()
+        });
         let mut graph = self.capture.end()?;
         ours?;
         let nodes = context

@@ -182,12 +182,17 @@ impl Recorder {
         visit(&mut self.state()?.sides)
     }
 
-    /// Makes sure that work sent to the raw handle of `stream`, which records here, is not missed.
+    /// Makes sure that work sent to the raw handle of `stream`, which records here, falls into place
+    /// or is not missed.
     pub(crate) fn watch(&self, stream: &Arc<StreamCore>) {
-        if let Ok(mut state) = self.state()
-            && !(state.mirror.is_some() && Arc::ptr_eq(stream, &self.stream))
-            && let Err(error) = state.sides.trap(&stream.timeline)
-        {
+        let Ok(mut state) = self.state() else { return };
+        let watched = if state.mirror.is_some() && Arc::ptr_eq(stream, &self.stream) {
+            stream.timeline.expose();
+            state.mirror.as_mut().map_or(Ok(()), Mirror::catch_up)
+        } else {
+            state.sides.trap(&stream.timeline)
+        };
+        if let Err(error) = watched {
             state.broken.get_or_insert(error);
         }
     }

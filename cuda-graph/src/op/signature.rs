@@ -140,7 +140,7 @@ impl Arg {
         match &self.0 {
             Value::Small { len, .. } => usize::from(*len),
             Value::Large { len, .. } => *len,
-            Value::Memory { .. } | Value::Condition(_) => size_of::<u64>(),
+            _ => size_of::<u64>(),
         }
     }
 

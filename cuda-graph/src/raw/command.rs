@@ -128,8 +128,26 @@ impl KernelLaunch<'_> {
     /// # Safety
     ///
     /// As for [`Command::submit`].
+    #[inline]
     unsafe fn submit(&self, stream: &RawStream) -> Result<()> {
-        let _current = stream.enter_for_launch()?;
+        // The stream names its context, unless it is an implicit one. Should a driver still want
+        // that context current, the launch is refused and made again.
+        if !stream.is_implicit() {
+            // SAFETY: the caller's promise.
+            match unsafe { self.launch(stream) } {
+                Err(_) if stream.context.is_displaced() => {}
+                outcome => return outcome,
+            }
+        }
+        let _current = stream.context.make_current()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(stream) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Command::submit`].
+    unsafe fn launch(&self, stream: &RawStream) -> Result<()> {
         let sys::CUDA_KERNEL_NODE_PARAMS {
             func,
             kernelParams: arguments,

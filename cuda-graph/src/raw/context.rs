@@ -78,8 +78,9 @@ impl RawContext {
         self.handle.get()
     }
 
+    #[inline]
     pub(crate) fn is(&self, other: &Self) -> bool {
-        self.handle() == other.handle()
+        ptr::eq(self, other) || self.handle() == other.handle()
     }
 
     /// Makes this context current, and keeps the calls that follow from breaking any capture.
@@ -96,6 +97,11 @@ impl RawContext {
     #[inline]
     pub(super) fn displace_other(&self) -> Result<Current> {
         Current::push(self.handle(), false)
+    }
+
+    /// Whether another context is current.
+    pub(super) fn is_displaced(&self) -> bool {
+        self.displace_other().is_ok_and(|current| current.pushed)
     }
 
     pub(crate) fn free_memory(&self) -> Result<usize> {

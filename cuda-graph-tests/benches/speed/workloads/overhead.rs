@@ -26,11 +26,17 @@ fn replay(
     batch: u32,
 ) -> Outcome {
     let bumps = Bumps::new(rig, buffers, 1)?;
-    let mut variants = [
-        RawBumps::new(&rig.raw, &bumps).replay(name),
-        rig.cudarc.replay(name, &bumps)?,
-        rig.replay((name, "graph"), rig.capture(&bumps)?)?,
-    ];
+    // The same calls differ by several percent from one stream and exec to another.
+    let others = (1..rig.size(5, 2)).map(|_| Rig::new(rig.mode));
+    let others = others.collect::<Outcome<Vec<_>>>()?;
+    let mut variants = Vec::new();
+    for rig in others.iter().chain([rig]) {
+        variants.extend([
+            RawBumps::new(&rig.raw, &bumps).replay(name),
+            rig.cudarc.replay(name, &bumps)?,
+            rig.replay((name, "graph"), rig.capture(&bumps)?)?,
+        ]);
+    }
     check(rig, &bumps, &mut variants)?;
     time(rig, results, Measure::Host { batch }, &mut variants)?;
     results.ratio(name, ["graph", "raw"], AtMost(1.1));
