@@ -1,5 +1,6 @@
 //! The benchmarks. `docs/benchmarks.md` has the workloads, the targets and the method.
 
+mod apart;
 mod heap;
 mod mute;
 mod peers;
@@ -76,7 +77,9 @@ impl Options {
         } else {
             return Mode::Measure;
         };
-        println!("Checking outputs at reduced sizes, with no figures and no CSV: {reason}.");
+        if apart::assignment().is_none() {
+            println!("Checking outputs at reduced sizes, with no figures and no CSV: {reason}.");
+        }
         mode
     }
 
@@ -114,7 +117,17 @@ fn run() -> Outcome {
     options.check_filters(&names)?;
 
     let mode = options.mode();
-    let (measures, device) = (mode == Mode::Measure, Rig::new(mode)?.describe());
+    let measures = mode == Mode::Measure;
+    if let Some(name) = apart::assignment() {
+        let mut results = Results::new(measures);
+        for workload in workloads.iter().filter(|it| it.names.join(", ") == name) {
+            attempt(&name, &mut results, |results| {
+                (workload.run)(&Rig::new(mode)?, results)
+            });
+        }
+        return apart::hand_back(&results);
+    }
+    let device = Rig::new(mode)?.describe();
     let csv = options.csv.as_ref().filter(|_| measures);
     let write_csv = |results: &Results| match csv {
         Some(path) => fs::write(path, results.csv())
@@ -127,10 +140,7 @@ fn run() -> Outcome {
             // Written as we go, so that a bad path shows at once and a crash loses little.
             write_csv(&results)?;
             let name = workload.names.join(", ");
-            // A context for each, since eager work can slow a context's later replays by a sixth.
-            attempt(&name, &mut results, |results| {
-                (workload.run)(&Rig::new(mode)?, results)
-            });
+            attempt(&name, &mut results, |results| apart::run(&name, results));
             if !measures && !results.has_failed(&name) {
                 println!("{name}: outputs agree");
             }

@@ -9,7 +9,7 @@ pub struct Figure {
     /// Half the distance between the quartiles.
     pub spread: f64,
     /// In the order they were taken.
-    times: Vec<f64>,
+    pub times: Vec<f64>,
 }
 
 impl Figure {

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use cuda_graph_sys::CUgraphExec;
 
 use super::optimize::Optimized;
 use super::{Graph, GraphId};
 use crate::error::{Attempt, Error, Rejected, Result};
-use crate::op::{Inherited, Layout, Lowered, Program, refuse_diverted};
+use crate::op::{Inherited, Layout, Lowered, Program, any_diverted, refuse_diverted};
 use crate::raw::{self, ExecFlags, RawExec, RawStream};
 use crate::resource::Context;
 use crate::stream::StreamHandle;
-use crate::timeline::{Claim, Ticket};
-use crate::util::{lock, span, unlocked};
+use crate::timeline::{Claim, QuickLock, Ticket};
+use crate::util::{span, unlocked};
 
 /// Options for [`Graph::instantiate_with`]. All are off by default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl InstantiateOptions {
 ///
 /// To change it, see [`refresh`](Self::refresh), [`set`](Self::set) and [`update`](Self::update).
 pub struct GraphExec {
-    pub(super) launches: Mutex<Launches>,
+    pub(super) launches: QuickLock<Launches>,
     pub(super) lowered: Lowered,
     pub(super) program: Arc<Program>,
     pub(super) optimized: Option<Optimized>,
@@ -144,7 +144,7 @@ impl GraphExec {
             ..
         } = graph;
         Self {
-            launches: Mutex::new(Launches {
+            launches: QuickLock::new(Launches {
                 raw,
                 last: Ticket::default(),
                 rebuilt: false,
@@ -177,6 +177,40 @@ impl GraphExec {
     #[doc(alias = "cuGraphLaunch")]
     #[inline]
     pub fn launch(&self, stream: &StreamHandle) -> Result<()> {
+        match self.launch_again(stream) {
+            Some(Ok(number)) => {
+                self.context.after_submission(number);
+                Ok(())
+            }
+            Some(Err(error)) => Err(error.cannot("launch the graph")),
+            None => self.launch_anyhow(stream),
+        }
+    }
+
+    /// The usual launch: on the stream of the last one, with nothing to see to. Gives the number of
+    /// its submission, or `None` if it has done nothing.
+    #[inline(always)]
+    fn launch_again(&self, stream: &StreamHandle) -> Option<Result<u64>> {
+        let timeline = &stream.0.timeline;
+        if raw::in_callback() | any_diverted() | !self.claims.is_empty() | self.broken.is_some() {
+            return None;
+        }
+        let launches = &mut *self.launches.try_lock()?;
+        if launches.rebuilt
+            | launches.watched
+            | !launches.unsent.is_empty()
+            | !launches.last.is_on(timeline)
+        {
+            return None;
+        }
+        // SAFETY: as for any launch. The stream is of our context, since it took the last one.
+        let outcome =
+            timeline.submit_plainly(|stream| unsafe { launches.raw.launch_on_own(stream) })?;
+        Some(outcome.inspect(|&number| launches.last.set(timeline, number)))
+    }
+
+    #[inline(never)]
+    fn launch_anyhow(&self, stream: &StreamHandle) -> Result<()> {
         self.submit(stream, &self.claims, |launches, stream| {
             // SAFETY: the program keeps alive all that the nodes name. Whatever leaves it, by an
             // update or by our drop, goes to the ticket of the last launch.
@@ -208,7 +242,7 @@ impl GraphExec {
             return Err(error.clone());
         }
         let timeline = &stream.0.timeline;
-        let mut launches = lock(&self.launches);
+        let mut launches = self.launches.lock();
         if !launches.unsent.is_empty() {
             self.send_values(&mut launches)?;
         }
@@ -239,7 +273,7 @@ impl GraphExec {
     /// answer includes the work that its stream was given between the launch and the first call.
     pub fn is_ready(&self) -> Result<bool> {
         raw::refuse_in_callback()?;
-        let mut launches = lock(&self.launches);
+        let mut launches = self.launches.lock();
         launches.watched = true;
         let last = launches.last.clone();
         drop(launches);
@@ -281,7 +315,7 @@ impl GraphExec {
     /// The driver does not take values that were [set](Self::set) since the last launch.
     pub fn as_raw(&self) -> Result<CUgraphExec> {
         raw::refuse_in_callback()?;
-        let mut launches = lock(&self.launches);
+        let mut launches = self.launches.lock();
         if !launches.unsent.is_empty() {
             self.send_values(&mut launches)?;
         }
@@ -292,7 +326,7 @@ impl GraphExec {
     /// Drops the exec, and reports the driver's errors, which a plain drop cannot.
     #[doc(alias = "cuGraphExecDestroy")]
     pub fn dispose(mut self) -> Result<()> {
-        let exec = unlocked(&mut self.launches).raw.destroy();
+        let exec = self.launches.get_mut().raw.destroy();
         exec.and(self.lowered.graph.destroy())
             .cannot("dispose of the exec")
     }
@@ -303,7 +337,7 @@ impl GraphExec {
 
     /// Keeps `value` until the launches so far have finished.
     pub(super) fn retire(&mut self, value: impl Send + 'static) {
-        unlocked(&mut self.launches).last.hold(value);
+        self.launches.get_mut().last.hold(value);
     }
 }
 

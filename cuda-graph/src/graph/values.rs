@@ -8,7 +8,6 @@ use super::exec::Launches;
 use crate::error::{Attempt, Result};
 use crate::op::{MAX_TYPED_ARGS, Op, OpId, Program, Site};
 use crate::raw;
-use crate::util::unlocked;
 
 impl GraphExec {
     /// Exchanges the values of `op` with those of the op `id`, if that is all that differs and that
@@ -18,7 +17,7 @@ impl GraphExec {
         let Some((index, None)) = self.program.step_towards(id.number) else {
             return false;
         };
-        let launches = unlocked(&mut self.launches);
+        let launches = self.launches.get_mut();
         // A launch through the raw handle would miss the values, and one with a long list of
         // arguments would have to allocate.
         let is_usual = !launches.exposed
@@ -36,7 +35,7 @@ impl GraphExec {
             && self.program.op(index).differs_in_values_only(op);
         if is_usual {
             self.program_mut().op_mut(index).swap_values(op);
-            unlocked(&mut self.launches).unsent.push(index as u32);
+            self.launches.get_mut().unsent.push(index as u32);
         }
         is_usual
     }

@@ -48,9 +48,14 @@ pub(crate) fn refuse_diverted(stream: &Arc<StreamCore>) -> Result<()> {
     }
 }
 
+#[inline(always)]
+pub(crate) fn any_diverted() -> bool {
+    COUNT.get() > 0
+}
+
 #[inline]
 pub(super) fn recorder_for(stream: &Arc<StreamCore>) -> Option<Rc<Recorder>> {
-    if COUNT.get() == 0 {
+    if !any_diverted() {
         return None;
     }
     let find = |open: &RefCell<Vec<(_, Rc<Recorder>)>>| {

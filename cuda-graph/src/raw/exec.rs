@@ -87,6 +87,7 @@ impl RawExec {
         ))
     }
 
+    #[inline]
     pub(crate) fn handle(&self) -> sys::CUgraphExec {
         self.handle.get()
     }
@@ -101,6 +102,15 @@ impl RawExec {
             .is_implicit()
             .then(|| self.context.make_current())
             .transpose()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_on_own(stream) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::launch`]. If the stream is implicit, its context is current.
+    #[inline(always)]
+    pub(crate) unsafe fn launch_on_own(&mut self, stream: &RawStream) -> Result<()> {
         // SAFETY: both handles are alive, and the caller vouches for the rest.
         unsafe { call!(cuGraphLaunch(self.handle(), stream.handle())) }
     }

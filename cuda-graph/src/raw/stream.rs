@@ -57,6 +57,7 @@ impl RawStream {
         Ok(stream)
     }
 
+    #[inline]
     pub(crate) fn handle(&self) -> CUstream {
         self.handle.get()
     }

@@ -5,19 +5,22 @@
 
 mod claim;
 mod held;
+mod lock;
 mod marks;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
 
 pub(crate) use claim::{Claim, Failure, Ticket};
 use held::{Held, Kept};
+use lock::Guard;
+pub(crate) use lock::QuickLock;
 use marks::Marks;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::{RawEvent, RawStream, refuse_in_callback};
-use crate::util::{OnDrop, lock, unlocked};
+use crate::util::OnDrop;
 
 /// How many submissions, or values handed over, may pass between two looks at a stream's progress.
 /// A look costs as much as two or three launches.
@@ -30,7 +33,7 @@ pub(crate) struct Timeline {
     /// The only thread on which the handle means this stream, if it is a per-thread stream.
     home: Option<ThreadId>,
     /// Covers the check and the submission. Waits happen outside it.
-    state: Mutex<State>,
+    state: QuickLock<State>,
     /// Changes only under the lock.
     recording: AtomicBool,
     /// Whether other code has the handle, and so may capture the stream.
@@ -63,7 +66,7 @@ impl Timeline {
             exposed: raw.is_adopted().into(),
             raw,
             home,
-            state: Mutex::default(),
+            state: QuickLock::default(),
             recording: false.into(),
             closed: false.into(),
             done: 0.into(),
@@ -82,6 +85,7 @@ impl Timeline {
         &self.raw
     }
 
+    #[inline]
     pub(crate) fn is_exposed(&self) -> bool {
         self.exposed.load(Ordering::Relaxed)
     }
@@ -90,6 +94,7 @@ impl Timeline {
         self.home.is_none_or(|home| home == thread::current().id())
     }
 
+    #[inline]
     pub(crate) fn is_recording(&self) -> bool {
         self.recording.load(Ordering::Acquire)
     }
@@ -101,9 +106,9 @@ impl Timeline {
 
     /// Takes the lock, if the stream can run work now.
     #[inline]
-    fn admit(&self) -> Result<MutexGuard<'_, State>> {
+    fn admit(&self) -> Result<Guard<'_, State>> {
         refuse_in_callback()?;
-        let state = lock(&self.state);
+        let state = self.state.lock();
         self.check_runs_work()?;
         Ok(state)
     }
@@ -153,6 +158,22 @@ impl Timeline {
         outcome.map(|()| number)
     }
 
+    /// [`Self::submit`] with no claims, if the stream is free and needs no check by the driver.
+    /// Otherwise this gives `None` and does nothing. The thread must not be in a callback.
+    #[inline(always)]
+    pub(crate) fn submit_plainly(
+        &self,
+        work: impl FnOnce(&RawStream) -> Result<()>,
+    ) -> Option<Result<u64>> {
+        let mut state = self.state.try_lock()?;
+        // A stream that is adopted, and so may be closed or of one thread, is always exposed.
+        if self.is_exposed() | self.is_recording() {
+            return None;
+        }
+        state.submitted += 1;
+        Some(work(&self.raw).map(|()| state.submitted))
+    }
+
     /// Runs a closure that queues work by itself. `finish` gets that work's number, even on a panic.
     pub(crate) fn submit_foreign<R>(
         &self,
@@ -161,7 +182,7 @@ impl Timeline {
     ) -> Result<R> {
         self.admit()?.foreign_calls += 1;
         let _finish = OnDrop(|| {
-            let mut state = lock(&self.state);
+            let mut state = self.state.lock();
             state.foreign_calls -= 1;
             state.submitted += 1;
             let number = state.submitted;
@@ -213,7 +234,7 @@ impl Timeline {
     }
 
     pub(crate) fn end_recording(&self) {
-        let _state = lock(&self.state);
+        let _state = self.state.lock();
         self.recording.store(false, Ordering::Release);
     }
 
@@ -241,7 +262,7 @@ impl Timeline {
         if self.is_known_done(number) {
             return Ok(None);
         }
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         // Another thread may have retired the event meanwhile.
         if self.is_known_done(number) {
             return Ok(None);
@@ -260,7 +281,7 @@ impl Timeline {
             Err(_) => 0,
         };
         let done = self.done.fetch_max(number, Ordering::AcqRel).max(number);
-        if let Ok(mut state) = self.state.try_lock() {
+        if let Some(mut state) = self.state.try_lock() {
             state.marks.retire(done);
         }
         self.held.release(done);
@@ -280,7 +301,7 @@ impl Timeline {
         refuse_in_callback()?;
         // An event that is recorded only now is not complete at once, even on an idle stream.
         let unmarked =
-            !self.is_known_done(number) && lock(&self.state).marks.covering(number).is_none();
+            !self.is_known_done(number) && self.state.lock().marks.covering(number).is_none();
         if unmarked && self.is_idle().unwrap_or(false) {
             return Ok(true);
         }
@@ -342,14 +363,14 @@ impl Timeline {
     pub(crate) fn is_known_idle(&self) -> bool {
         self.state
             .try_lock()
-            .is_ok_and(|state| state.foreign_calls == 0 && self.is_known_done(state.submitted))
+            .is_some_and(|state| state.foreign_calls == 0 && self.is_known_done(state.submitted))
     }
 
     /// Releases what finished work held. It never waits, and allocates nothing once warm.
     ///
     /// `thorough` also tracks work that holds nothing, for [`Self::is_known_idle`].
     pub(crate) fn tidy(&self, thorough: bool) {
-        let Ok(mut state) = self.state.try_lock() else {
+        let Some(mut state) = self.state.try_lock() else {
             return;
         };
         let shown = state.marks.newest_complete();
@@ -371,7 +392,7 @@ impl Timeline {
     /// Waits for all that we have submitted.
     pub(crate) fn drain(&self) -> Result<()> {
         refuse_in_callback()?;
-        let submitted = lock(&self.state).submitted;
+        let submitted = self.state.lock().submitted;
         self.wait(submitted).or_else(|error| {
             // Events have failed us, so wait on the stream itself, which must then not capture.
             let state = self.admit().map_err(|_| error)?;
@@ -385,7 +406,7 @@ impl Timeline {
 impl Drop for Timeline {
     fn drop(&mut self) {
         // What is still held here belongs to work whose end we could not see, so it must leak.
-        let submitted = unlocked(&mut self.state).submitted;
+        let submitted = self.state.get_mut().submitted;
         if self.is_known_done(submitted) {
             self.held.release(submitted);
         }
