@@ -2,7 +2,7 @@
 
 use cuda_graph::{ErrorKind, Result, Update};
 
-use crate::step::{Leaf, Step, Work, leaves, records_in_place};
+use crate::step::{Step, Work, leaves, records_in_place};
 use crate::vary::Change;
 use crate::world::{Known, World};
 
@@ -163,8 +163,9 @@ fn refresh(world: &mut World<'_>, at: usize) -> Result<()> {
     world.log.outcome(&update, REFRESH);
     if matches!(update, Update::Rebuilt { .. }) {
         // Whether disabled ops outlast a rebuild depends on its cause, so say it again.
-        for Leaf { id, .. } in leaves(&mut steps).into_iter().filter(|leaf| !leaf.enabled) {
-            exec.value.set_enabled(id.unwrap(), false)?;
+        for leaf in leaves(&mut steps).into_iter().filter(|leaf| !leaf.enabled) {
+            let outcome = exec.value.set_enabled(leaf.id.unwrap(), false);
+            leaf.enabled = unless_refused(outcome, exec.in_place)?.is_none();
         }
     }
     exec.in_place &= records_in_place(&mut steps);

@@ -12,7 +12,11 @@ use cuda_graph_tests::{cases, raw};
 const AXPY: &str = include_str!("../../examples/axpy.ptx");
 
 fn nvcc() -> Option<PathBuf> {
-    let toolkit = env::var_os("CUDA_PATH").map(|root| PathBuf::from(root).join("bin"));
+    let roots = ["CUDA_PATH", "CUDA_GRAPH_FALLBACK_TOOLKIT"]
+        .into_iter()
+        .filter_map(env::var_os);
+    let toolkit =
+        roots.flat_map(|root| ["bin", "nvidia/cu13/bin"].map(|bin| PathBuf::from(&root).join(bin)));
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path).chain(toolkit);
     folders

@@ -231,6 +231,7 @@ impl Call {
         action: &str,
         launch: impl FnOnce(CUstream) -> Result<Arc<Owned<R>>>,
     ) -> Result<ForeignOutput<R>> {
+        recorder.watch(&recorder.stream);
         let raw = recorder.stream.timeline.expose().handle();
         recorder.absorb(raw_work).cannot(action)?;
         // Half of the work may be in the graph, with nothing to keep its memory alive.

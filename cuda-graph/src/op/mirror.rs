@@ -2,7 +2,7 @@
 //!
 //! Our ops are added to the capture's graph as nodes, which yields their handles and leaves the
 //! capture whole if one is refused. Between them, the capture's dependencies are set so that work
-//! sent to the raw stream falls into place.
+//! sent to the raw stream falls into place. That starts only once other code has the stream.
 
 use std::mem;
 use std::sync::Arc;
@@ -26,6 +26,8 @@ pub(super) struct Mirror {
     /// The op that should be the tail, if the driver has not been told. No one needs to know until
     /// other code has the stream, and telling costs a third as much as adding a node.
     untold: Option<u32>,
+    /// Another thread got the stream while the tail was untold, so its work may be out of order.
+    exposed_late: bool,
     /// A buffer for reading them back.
     seen: Vec<RawNode>,
     own_nodes: usize,
@@ -42,6 +44,7 @@ impl Mirror {
             code: Vec::new(),
             tail: Vec::new(),
             untold: None,
+            exposed_late: false,
             seen: Vec::new(),
             own_nodes: 0,
             spoiled: None,
@@ -57,14 +60,9 @@ impl Mirror {
         let _entered = self.timeline.raw().context.enter()?;
         let state = self.capture.state(&mut self.seen)?;
         self.seen.sort_unstable();
+        self.exposed_late |= self.untold.is_some();
         if self.seen == self.tail {
             return self.tell().map(|()| false);
-        } else if self.untold.is_some() {
-            return Err(Error::new(
-                ErrorKind::CaptureBroken,
-                "work was sent to a raw handle that another thread took during the capture, so it \
-                 is not in order; take the handle beforehand, or on the capturing thread",
-            ));
         }
         let mut lowering = Lowering::new(state.graph, &mut self.code);
         let node = lowering.join_top(&self.seen)?;
@@ -74,10 +72,14 @@ impl Mirror {
         Ok(true)
     }
 
-    /// Tells the driver of the tail, now that other code has the stream.
+    /// Tells the driver of the tail, just before this thread gives the stream to other code.
     pub(super) fn catch_up(&mut self) -> Result<()> {
-        // While the tail is untold, this takes in no work: it can only refuse it.
-        self.untold.map_or(Ok(()), |_| self.absorb().map(drop))
+        if self.untold.is_none() || self.timeline.is_exposed() {
+            return Ok(());
+        }
+        let _entered = self.timeline.raw().context.enter()?;
+        self.capture.state(&mut self.seen)?;
+        self.tell()
     }
 
     /// Adds `op` after the ops at `preds`, and makes it the tail.
@@ -149,6 +151,13 @@ impl Mirror {
             .enter()
             .and_then(|_entered| graph.edit().node_count())?;
         let foreign_nodes = nodes.saturating_sub(self.own_nodes);
+        if self.exposed_late && foreign_nodes > 0 {
+            return Err(Error::new(
+                ErrorKind::CaptureBroken,
+                "work was sent to a raw handle that another thread took during the capture, so it \
+                 may be out of order; take the handle beforehand, or on the capturing thread",
+            ));
+        }
         Ok((
             Lowered {
                 graph,

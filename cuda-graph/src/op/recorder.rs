@@ -187,7 +187,6 @@ impl Recorder {
     pub(crate) fn watch(&self, stream: &Arc<StreamCore>) {
         let Ok(mut state) = self.state() else { return };
         let watched = if state.mirror.is_some() && Arc::ptr_eq(stream, &self.stream) {
-            stream.timeline.expose();
             state.mirror.as_mut().map_or(Ok(()), Mirror::catch_up)
         } else {
             state.sides.trap(&stream.timeline)

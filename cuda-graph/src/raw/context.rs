@@ -93,13 +93,14 @@ impl RawContext {
         Current::push(self.handle(), true)
     }
 
-    /// Makes this context current only if another one is: a launch works with none at all.
+    /// Makes this context current only if another one is: a record works with none at all.
     #[inline]
     pub(super) fn displace_other(&self) -> Result<Current> {
         Current::push(self.handle(), false)
     }
 
     /// Whether another context is current.
+    #[cold]
     pub(super) fn is_displaced(&self) -> bool {
         self.displace_other().is_ok_and(|current| current.pushed)
     }

@@ -37,7 +37,7 @@ impl RawEvent {
     }
 
     pub(crate) fn record(&self, stream: &RawStream) -> Result<()> {
-        let _current = stream.enter_for_launch()?;
+        let _current = stream.enter_lightly()?;
         // SAFETY: both handles are alive.
         unsafe { call!(cuEventRecord(self.handle(), stream.handle())) }
     }

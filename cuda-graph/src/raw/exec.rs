@@ -112,7 +112,12 @@ impl RawExec {
     #[inline(always)]
     pub(crate) unsafe fn launch_on_own(&mut self, stream: &RawStream) -> Result<()> {
         // SAFETY: both handles are alive, and the caller vouches for the rest.
-        unsafe { call!(cuGraphLaunch(self.handle(), stream.handle())) }
+        let launch = || unsafe { call!(cuGraphLaunch(self.handle(), stream.handle())) };
+        // Should a driver want the stream's context current after all, it refuses the first try.
+        launch().or_else(|error| match self.context.is_displaced() {
+            true => self.context.make_current().and_then(|_current| launch()),
+            false => Err(error),
+        })
     }
 
     pub(crate) fn upload(&mut self, stream: &RawStream) -> Result<()> {

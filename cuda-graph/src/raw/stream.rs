@@ -75,9 +75,9 @@ impl RawStream {
         self.is_legacy() || self.handle() == sys::CU_STREAM_PER_THREAD
     }
 
-    /// Sets the least thread state that a launch or an event record on this stream needs.
+    /// Sets the least thread state that a query or an event record on this stream needs.
     #[inline]
-    pub(super) fn enter_for_launch(&self) -> Result<Current> {
+    pub(super) fn enter_lightly(&self) -> Result<Current> {
         if self.is_implicit() {
             self.context.make_current()
         } else {
@@ -86,7 +86,7 @@ impl RawStream {
     }
 
     pub(crate) fn is_capturing(&self) -> Result<bool> {
-        let _current = self.enter_for_launch()?;
+        let _current = self.enter_lightly()?;
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream is alive, and `status` is valid for a write.
         unsafe { call!(cuStreamIsCapturing(self.handle(), &mut status)) }?;

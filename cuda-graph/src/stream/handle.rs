@@ -115,7 +115,8 @@ impl StreamHandle {
     /// works, and raw work makes the recording fail. On a stream that is not capturing, raw work
     /// runs at once, even from inside a body.
     ///
-    /// During a capture, make the first call of this on the capturing thread.
+    /// If the first call of this comes during a capture and from another thread, raw work makes that
+    /// capture fail.
     ///
     /// Begin or end a capture of your own on it only while no other thread uses this context: any
     /// of our calls may record an event on the stream.
