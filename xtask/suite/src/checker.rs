@@ -40,9 +40,11 @@ impl Checker {
                  --report-api-errors no --require-cuda-init no"
             }
             // Without fair scheduling, a thread that spins can starve the one it waits for.
+            // Graphviz has leaks of its own.
             Self::Valgrind => {
                 "--quiet --leak-check=full --show-leak-kinds=definite \
-                 --errors-for-leak-kinds=definite --trace-children=yes --fair-sched=yes"
+                 --errors-for-leak-kinds=definite --trace-children=yes --fair-sched=yes \
+                 --trace-children-skip=*/dot"
             }
         }
     }
