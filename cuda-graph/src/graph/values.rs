@@ -57,7 +57,7 @@ impl GraphExec {
         Ok(())
     }
 
-    /// `Arc::make_mut`, less its atomic exchange, which is a tenth of the cost of a `set`.
+    /// `Arc::make_mut`, less its atomic exchange.
     #[inline(always)]
     fn program_mut(&mut self) -> &mut Program {
         if Arc::strong_count(&self.program) > 1 {
