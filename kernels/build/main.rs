@@ -1,4 +1,5 @@
-//! Compiles every `cuda/*.cu` to PTX and, with the `twins` feature, for the host as well.
+//! Compiles every `cuda/*.cu` and `styles/*.cu` to PTX and, with the `twins` feature, the former
+//! for the host as well.
 
 mod ptx;
 mod source;
@@ -24,6 +25,7 @@ fn main() -> ExitCode {
 
 fn build() -> Result<()> {
     println!("cargo::rerun-if-changed=cuda");
+    println!("cargo::rerun-if-changed=styles");
     println!("cargo::rerun-if-changed=twins");
     toolkit::rerun_if_choice_changes();
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
@@ -32,7 +34,9 @@ fn build() -> Result<()> {
          set CUDA_PATH, or run `cargo xtask test` once, which installs one",
     )?;
 
-    let modules = ptx::compile_all(&nvcc, &out_dir)?;
+    let modules = ptx::compile_all(&nvcc, "cuda", &out_dir)?;
+    ptx::compile_all(&nvcc, "styles", &out_dir)?;
+    ptx::list_candle(&out_dir)?;
     if env::var_os("CARGO_FEATURE_TWINS").is_some() {
         twins::compile_all(modules, &out_dir)?;
     }

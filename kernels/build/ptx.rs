@@ -1,26 +1,27 @@
 //! Runs nvcc, and writes one Rust constant for each file.
 
-use std::{env, fmt::Write, fs, path::Path};
+use std::{env, fmt::Write, fs, path, path::Path};
 
 use crate::{
     Module, Result,
     source::{Source, compile_if_changed},
 };
 
-pub fn compile_all(nvcc: &Path, out_dir: &Path) -> Result<Vec<Module>> {
+/// Compiles the files of `folder`, and writes their constants to `FOLDER.rs`.
+pub fn compile_all(nvcc: &Path, folder: &str, out_dir: &Path) -> Result<Vec<Module>> {
     // SAFETY: the build script has started no other thread. cc takes nvcc's path in no other way.
     unsafe { env::set_var("NVCC", nvcc) };
 
     let mut constants = String::new();
     let mut modules = Vec::new();
-    for source in Source::all("cuda", "cu")? {
-        let output = out_dir.join(format!("{}.ptx", source.stem));
+    for source in Source::all(folder, "cu")? {
+        let output = out_dir.join(format!("{folder}-{}.ptx", source.stem));
         compile(&source, &output)?;
         writeln!(
             constants,
             "#[doc = {:?}]\npub const {}: &str = include_str!({output:?});",
             format!(
-                "The PTX of `cuda/{}.cu`:\n\n```cuda\n{}```",
+                "The PTX of `{folder}/{}.cu`:\n\n```cuda\n{}```",
                 source.stem, source.text
             ),
             source.stem.to_uppercase().replace('-', "_"),
@@ -28,8 +29,20 @@ pub fn compile_all(nvcc: &Path, out_dir: &Path) -> Result<Vec<Module>> {
         let kernels = entries(&fs::read_to_string(&output)?);
         modules.push(Module { source, kernels });
     }
-    fs::write(out_dir.join("ptx.rs"), constants)?;
+    fs::write(out_dir.join(format!("{folder}.rs")), constants)?;
     Ok(modules)
+}
+
+/// Writes a table of the modules of candle-kernels which `cargo xtask` has compiled.
+pub fn list_candle(out_dir: &Path) -> Result<()> {
+    let folder = path::absolute("../.toolkit/candle-ptx")?;
+    let mut text = String::from("const CANDLE: &[(&str, &str)] = &[\n");
+    for entry in fs::read_dir(folder).into_iter().flatten() {
+        let path = entry?.path();
+        let name = path.file_stem().unwrap_or_default();
+        writeln!(text, "({name:?}, include_str!({path:?})),")?;
+    }
+    Ok(fs::write(out_dir.join("candle.rs"), text + "];\n")?)
 }
 
 fn compile(source: &Source, output: &Path) -> Result<()> {

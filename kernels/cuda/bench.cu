@@ -17,6 +17,16 @@ extern "C" __global__ void shift_strided(float* __restrict__ y, const float* __r
   GRID_STRIDE(i, n) y[i] = x[(i + 4099) & (n - 1)] + 1.0f;
 }
 
+// Fills x with values from 0.25 to 0.75 that follow from `salt`. Each is also a pair of finite
+// halves. Any launch.
+extern "C" __global__ void scatter_values(float* x, unsigned n, unsigned salt) {
+  GRID_STRIDE(i, n) {
+    unsigned dice = (i + salt * 0x01000193u) * 0x9e3779b1u;
+    dice = (dice ^ (dice >> 15)) * 0x85ebca6bu;
+    x[i] = __uint_as_float(__float_as_uint(0.25f + (dice >> 8) * 0x1p-25f) & 0xffff3fffu);
+  }
+}
+
 // One Adam step on n weights, with no bias correction. Any launch.
 extern "C" __global__ void adam(float* weights, const float* gradients, float* means,
                                 float* variances, unsigned n) {

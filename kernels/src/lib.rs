@@ -11,7 +11,20 @@
 #[cfg(feature = "twins")]
 pub mod twins;
 
-include!(concat!(env!("OUT_DIR"), "/ptx.rs"));
+include!(concat!(env!("OUT_DIR"), "/cuda.rs"));
+
+/// Kernels in the manner of other authors, for the `styles` benchmarks. They have no twins.
+pub mod styles {
+    include!(concat!(env!("OUT_DIR"), "/styles.rs"));
+    include!(concat!(env!("OUT_DIR"), "/candle.rs"));
+
+    /// The PTX of a module of the `candle-kernels` crate, if `cargo xtask` had compiled it when this
+    /// crate was built.
+    pub fn candle(module: &str) -> Option<&'static str> {
+        let found = CANDLE.iter().find(|(name, _)| *name == module);
+        found.map(|(_, ptx)| *ptx)
+    }
+}
 
 /// What the `mix` kernel of [`BASIC`] does to `out`.
 ///

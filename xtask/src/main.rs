@@ -4,6 +4,7 @@ mod api;
 mod bench;
 mod bindings;
 mod bundle;
+mod candle;
 mod consumer;
 mod demo;
 mod driver;

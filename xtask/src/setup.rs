@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 use xshell::{Shell, cmd};
 
+use crate::candle;
 use crate::toolkit::{self, OLDEST_VERSION, Toolkit, version_name};
 use crate::workspace::Workspace;
 
@@ -18,8 +19,19 @@ const PTX_TOOL_WHEELS: [&str; 3] = [
     "nvidia-cuda-nvrtc==13.0.*",
 ];
 
-/// Returns a toolkit with nvcc, having installed it and the compilers around it if need be.
+/// Returns a toolkit with nvcc, having installed it, the compilers around it and candle's kernels
+/// if need be.
 pub fn everything(workspace: &Workspace) -> Result<Toolkit> {
+    let toolkit = toolkit(workspace)?;
+    match candle::compile(workspace, &toolkit) {
+        Ok(true) => rerun_build_scripts(workspace)?,
+        Ok(false) => {}
+        Err(error) => eprintln!("What needs candle's kernels will be skipped: {error:#}"),
+    }
+    Ok(toolkit)
+}
+
+fn toolkit(workspace: &Workspace) -> Result<Toolkit> {
     let sh = &workspace.sh;
     if !succeeds(sh, "g++", &["--version"]) && !apt_install(sh, "g++") {
         bail!("nvcc needs a C++ compiler; install g++");

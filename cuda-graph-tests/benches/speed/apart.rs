@@ -1,6 +1,6 @@
 //! Runs each workload in a process of its own.
 //!
-//! What a process has done before, even in another context, can slow its replays by a sixth.
+//! What a process has done before can slow its replays by a fifth: see `baseline`.
 
 use std::process::{self, Command};
 use std::{env, fs};
@@ -19,10 +19,11 @@ pub fn assignment() -> Option<String> {
 }
 
 /// Starts this program again for the workload `name`, and adds what it finds to `results`.
-pub fn run(name: &str, results: &mut Results) -> Outcome {
+pub fn run(name: &str, variables: &[(&str, &str)], results: &mut Results) -> Outcome {
     let file = env::temp_dir().join(format!("cuda-graph-bench-{}", process::id()));
     let mut child = Command::new(env::current_exe()?);
     child.args(env::args_os().skip(1)).env(VARIABLES[0], name);
+    child.envs(variables.iter().copied());
     let status = child.env(VARIABLES[1], &file).status()?;
     let text = fs::read_to_string(&file).map_err(|_| format!("its process ended with {status}"))?;
     fs::remove_file(file)?;
@@ -40,6 +41,8 @@ pub fn run(name: &str, results: &mut Results) -> Outcome {
                 };
                 results.judge(workload, quantity, value.parse()?, target(bound.parse()?));
             }
+            ["depth", workload, depth] => results.depths.push((workload, depth.parse()?)),
+            ["skipped", name, reason] => results.skip(name, reason),
             ["note", note] => results.note(note.into()),
             ["failure", name, cause] => results.fail(name, cause.into()),
             _ => return Err(format!("its process wrote {record:?}").into()),
@@ -63,6 +66,12 @@ pub fn hand_back(results: &Results) -> Outcome {
         };
         let [value, bound] = [verdict.value, bound].map(|number| number.to_string());
         write(&[side, verdict.workload, &verdict.quantity, &value, &bound]);
+    }
+    for (workload, depth) in &results.depths {
+        write(&["depth", workload, &depth.to_string()]);
+    }
+    for (name, reason) in &results.skipped {
+        write(&["skipped", name, reason]);
     }
     results.notes.iter().for_each(|note| write(&["note", note]));
     for (name, cause) in &results.failures {

@@ -1,6 +1,7 @@
 //! The benchmarks. `docs/benchmarks.md` has the workloads, the targets and the method.
 
 mod apart;
+mod baseline;
 mod heap;
 mod mute;
 mod peers;
@@ -8,6 +9,7 @@ mod report;
 mod results;
 mod rig;
 mod steps;
+mod styles;
 mod sweep;
 mod timing;
 mod variant;
@@ -24,6 +26,7 @@ use cuda_graph_tests::host_driver;
 
 use results::Results;
 use rig::{Mode, Rig};
+use workloads::Workload;
 
 type Outcome<T = ()> = Result<T, BoxError>;
 
@@ -108,10 +111,10 @@ fn main() -> ExitCode {
 
 fn run() -> Outcome {
     let options = Options::parse(env::args().skip(1))?;
-    let workloads = if options.sweep {
-        sweep::ALL
+    let workloads: Vec<&Workload> = if options.sweep {
+        sweep::ALL.iter().collect()
     } else {
-        workloads::ALL
+        workloads::ALL.iter().chain(styles::ALL).collect()
     };
     let names: Vec<&str> = workloads.iter().flat_map(|w| w.names).copied().collect();
     options.check_filters(&names)?;
@@ -140,8 +143,10 @@ fn run() -> Outcome {
             // Written as we go, so that a bad path shows at once and a crash loses little.
             write_csv(&results)?;
             let name = workload.names.join(", ");
-            attempt(&name, &mut results, |results| apart::run(&name, results));
-            if !measures && !results.has_failed(&name) {
+            attempt(&name, &mut results, |results| {
+                apart::run(&name, &[], results)
+            });
+            if !measures && !results.has_failed(&name) && !results.has_skipped(&name) {
                 println!("{name}: outputs agree");
             }
         }
@@ -153,6 +158,7 @@ fn run() -> Outcome {
             peers::pytorch::run(&chosen, results)
         });
     }
+    styles::judge(&mut results);
     write_csv(&results)?;
     print!("{results}");
     if measures {

@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 
 use crate::results::{Figure, Results, Target, Verdict};
+use crate::styles;
 
 const VARIANTS: [&str; 6] = ["eager", "raw", "cudarc", "pytorch", "graph", "optimized"];
 
@@ -45,9 +46,12 @@ impl Results {
     fn write_figures(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut workloads = Vec::new();
         for figure in &self.figures {
-            if !workloads.contains(&figure.key.0) {
+            if !workloads.contains(&figure.key.0) && !styles::is_row(figure.key.0) {
                 workloads.push(figure.key.0);
             }
+        }
+        if workloads.is_empty() {
+            return Ok(());
         }
         writeln!(f, "\nMedians in µs, ± half the interquartile range.")?;
         writeln!(f, "{}", header(&["Workload"], &VARIANTS))?;
@@ -82,9 +86,8 @@ impl Results {
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.figures.is_empty() {
-            self.write_figures(f)?;
-        }
+        self.write_figures(f)?;
+        f.write_str(&styles::table(self))?;
         if !self.verdicts.is_empty() {
             let header = header(&["Workload", "Quantity"], &["Value", "Target", "Met"]);
             writeln!(f, "{header}")?;
@@ -95,6 +98,9 @@ impl fmt::Display for Results {
         }
         for note in &self.notes {
             writeln!(f, "- {note}.")?;
+        }
+        for (name, reason) in &self.skipped {
+            writeln!(f, "- SKIPPED {name}: {reason}.")?;
         }
         for (name, cause) in &self.failures {
             writeln!(f, "- FAILED {name}: {cause}")?;

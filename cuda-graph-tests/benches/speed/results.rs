@@ -1,5 +1,7 @@
 //! Figures, targets and failures.
 
+use std::collections::BTreeMap;
+
 use crate::variant::Key;
 
 /// A variant's time, in microseconds.
@@ -60,7 +62,11 @@ pub struct Results {
     pub shown: bool,
     pub figures: Vec<Figure>,
     pub verdicts: Vec<Verdict>,
+    /// For each row of `styles`, how many of its kernels run one after another.
+    pub depths: Vec<(&'static str, usize)>,
     pub notes: Vec<String>,
+    /// What could not run here, and why.
+    pub skipped: BTreeMap<String, String>,
     /// The workloads' names, and the cause.
     pub failures: Vec<(String, String)>,
 }
@@ -122,6 +128,15 @@ impl Results {
 
     pub fn note(&mut self, note: String) {
         self.notes.push(note);
+    }
+
+    pub fn skip(&mut self, name: &str, reason: &str) {
+        self.skipped.insert(name.into(), reason.into());
+    }
+
+    /// Whether the workload, or the family that it is of, was skipped.
+    pub fn has_skipped(&self, name: &str) -> bool {
+        self.skipped.keys().any(|family| name.starts_with(family))
     }
 
     pub fn fail(&mut self, name: &str, cause: String) {

@@ -1,11 +1,13 @@
 //! What all workloads share.
 
-use cuda_graph::{CaptureMode, Context, Graph, GraphExec, Module, Result, StreamHandle};
+use cuda_graph::{
+    Buffer, CaptureMode, Context, Graph, GraphExec, Module, Pod, Result, StreamHandle,
+};
 
-use crate::Outcome;
 use crate::peers::{cudarc::Cudarc, raw::Raw};
 use crate::steps::Step;
 use crate::variant::{Key, Variant};
+use crate::{Outcome, baseline};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -53,6 +55,14 @@ impl Rig {
         match self.mode {
             Mode::Measure => full,
             Mode::Check | Mode::Rehearse => reduced,
+        }
+    }
+
+    /// A buffer of zeros for a step.
+    pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        match baseline::is_assigned() {
+            true => self.ctx.buffer_unpooled(len),
+            false => self.ctx.buffer_zeroed(len),
         }
     }
 

@@ -4,16 +4,16 @@ use cuda_graph::{EarlyTrigger, OptimizeOptions};
 
 use crate::Outcome;
 use crate::report::{header, row};
-use crate::results::Results;
+use crate::results::{Results, Target::AtLeast};
 use crate::rig::Rig;
 use crate::steps::decode::{Decode, Projections};
 use crate::steps::shifts::{BLOCK, Shifts};
 use crate::steps::{Step, adam::Adam, bumps::Bumps, solver::Solver};
 use crate::timing::{Measure, Rounds};
-use crate::variant::check;
+use crate::variant::compare;
 use crate::workloads::{Workload, workload};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 const LANES: &[usize] = &[1, 2, 4, 8, 12, 16, 32];
 /// For work that is one chain whatever the lanes.
 const ONE_LANE: &[usize] = &[1];
@@ -58,21 +58,23 @@ pub const ALL: &[Workload] = &[
 
 fn table(
     rig: &Rig,
-    results: &Results,
+    results: &mut Results,
     name: &'static str,
     step: &impl Step,
     lanes: &[usize],
 ) -> Outcome {
     print_header(rig, name, &["Lanes"]);
+    let mut gains = Vec::new();
     for &lanes in lanes {
-        print_row(rig, results, name, step, lanes, &[lanes])?;
+        gains.extend(print_row(rig, results, name, step, lanes, &[lanes])?);
     }
+    judge(results, name, gains);
     Ok(())
 }
 
 /// Chains of each grid with more and more bytes a kernel. The trigger also acts differently on a
 /// long chain of small kernels.
-fn shifts(rig: &Rig, results: &Results) -> Outcome {
+fn shifts(rig: &Rig, results: &mut Results) -> Outcome {
     print_header(rig, "shift", &["Kernels", "Blocks", "KiB a kernel"]);
     let short: &[u32] = rig.size(&[1, 4, 16, 64, 128, 256, 512, 1024, 2048, 4096], &[1, 4]);
     let long: &[u32] = rig.size(&[4, 16, 64, 128, 512], &[2]);
@@ -80,6 +82,7 @@ fn shifts(rig: &Rig, results: &Results) -> Outcome {
         (rig.size(100, 4), short, [1, 4, 16].as_slice()),
         (rig.size(1000, 10), long, &[1, 4]),
     ];
+    let mut gains = Vec::new();
     for (length, grids, floats_a_thread) in chains {
         for &grid in grids {
             for &each in floats_a_thread {
@@ -87,11 +90,18 @@ fn shifts(rig: &Rig, results: &Results) -> Outcome {
                 // One buffer is read and the other written.
                 let bytes = 2 * (grid * BLOCK * each) as usize * size_of::<f32>();
                 let labels = [length, grid as usize, bytes >> 10];
-                print_row(rig, results, "shift", &step, 1, &labels)?;
+                gains.extend(print_row(rig, results, "shift", &step, 1, &labels)?);
             }
         }
     }
+    judge(results, "shift", gains);
     Ok(())
+}
+
+fn judge(results: &mut Results, name: &'static str, gains: Vec<f64>) {
+    if let Some(least) = gains.into_iter().reduce(f64::min) {
+        results.judge(name, "graph / Auto, the least", least, AtLeast(0.97));
+    }
 }
 
 fn print_header(rig: &Rig, name: &str, labels: &[&str]) {
@@ -102,6 +112,7 @@ fn print_header(rig: &Rig, name: &str, labels: &[&str]) {
     }
 }
 
+/// Gives the gain with the default trigger, if the row was timed.
 fn print_row(
     rig: &Rig,
     results: &Results,
@@ -109,7 +120,7 @@ fn print_row(
     step: &impl Step,
     lanes: usize,
     labels: &[usize],
-) -> Outcome {
+) -> Outcome<Option<f64>> {
     let mut variants = vec![rig.replay((name, "graph"), rig.capture(step)?)?];
     for (edges, trigger) in EDGES {
         let options = OptimizeOptions::new()
@@ -119,9 +130,12 @@ fn print_row(
         let graph = rig.capture(step)?.optimize_with(options)?;
         variants.push(rig.replay((name, edges), graph)?);
     }
-    check(rig, step, &mut variants).map_err(|error| format!("row {labels:?}: {error}"))?;
+    // An eager run would slow the plain replays.
+    let (plain, optimized) = variants.split_at_mut(1);
+    compare(rig, step, &mut plain[0], optimized)
+        .map_err(|error| format!("row {labels:?}: {error}"))?;
     if !rig.is_timing() {
-        return Ok(());
+        return Ok(None);
     }
     let mut rounds = Rounds::new(Measure::Replay, &mut variants)?;
     for _ in 0..ROUNDS {
@@ -136,5 +150,5 @@ fn print_row(
         format!("{} {gain}×", results.micros(figure.median))
     }));
     println!("{}", row(cells));
-    Ok(())
+    Ok(figures.last().map(|auto| plain / auto.median))
 }

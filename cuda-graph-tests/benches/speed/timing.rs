@@ -138,6 +138,21 @@ pub fn time(
     Ok(())
 }
 
+/// Times replays without criterion, in a third of a second or so.
+pub fn time_briefly(rig: &Rig, results: &mut Results, variants: &mut [Variant<'_>]) -> Outcome {
+    const LEAST_TIME: Duration = Duration::from_millis(300);
+    if !rig.is_timing() {
+        return Ok(());
+    }
+    let (mut rounds, start) = (Rounds::new(Measure::Replay, variants)?, Instant::now());
+    while rounds.played < rig.size(SAMPLES, 2) || rig.size(start.elapsed() < LEAST_TIME, false) {
+        rounds.play()?;
+    }
+    // The first half is the warm-up.
+    results.add(rounds.figures(rounds.played / 2));
+    Ok(())
+}
+
 /// Has criterion play rounds, one an iteration. Returns how many came after its warm-up.
 fn sample(rig: &Rig, (workload, variant): Key, rounds: &mut Rounds<'_, '_>) -> Outcome<usize> {
     let shrink = rig.size(1, 50);

@@ -55,28 +55,40 @@ impl<'a> Variant<'a> {
 
 /// Checks that each variant leaves the output that `step` does when it runs eagerly.
 pub fn check<S: Step>(rig: &Rig, step: &S, variants: &mut [Variant<'_>]) -> Outcome {
+    compare(rig, step, &mut rig.eager("reference", step), variants)
+}
+
+/// Checks that each variant leaves the output that `reference` does.
+pub fn compare<S: Step>(
+    rig: &Rig,
+    step: &S,
+    reference: &mut Variant<'_>,
+    variants: &mut [Variant<'_>],
+) -> Outcome {
     let output_of = |variant: &mut Variant<'_>| -> Outcome<Vec<f32>> {
         step.reset(&rig.stream)?;
         rig.stream.synchronize()?;
         variant.batch(CHECKED_RUNS)?;
         Ok(step.output(&rig.stream)?)
     };
-    let expected = output_of(&mut rig.eager("reference", step))?;
+    let expected = output_of(reference)?;
     let largest = expected.iter().fold(0f32, |most, x| most.max(x.abs()));
     if largest == 0.0 || !expected.iter().all(|x| x.is_finite()) {
-        return Err("the eager output is all zero or not finite, so it checks nothing".into());
+        return Err("the expected output is all zero or not finite, so it checks nothing".into());
     }
-    let agrees =
-        |index: usize, found: f32| (found - expected[index]).abs() <= S::ROUNDING * largest;
+    let agrees = |index: usize, found: f32| {
+        found.to_bits() == expected[index].to_bits()
+            || (S::ROUNDING > 0.0 && (found - expected[index]).abs() <= S::ROUNDING * largest)
+    };
     for variant in variants {
         let found = output_of(variant)?;
         let mut wrong = (0..expected.len()).filter(|&index| !agrees(index, found[index]));
         if let Some(first) = wrong.next() {
             let ((workload, variant), count) = (variant.key, wrong.count() + 1);
-            let (found, eager, len) = (found[first], expected[first], expected.len());
+            let (found, right, len) = (found[first], expected[first], expected.len());
             return Err(format!(
                 "{workload} {variant}: {count} of {len} outputs are wrong; \
-                 number {first} is {found}, but eagerly {eager}"
+                 number {first} is {found}, and not {right}"
             )
             .into());
         }

@@ -2,7 +2,7 @@
 
 use cuda_graph::{Buffer, Enqueue, In, InOut, Kernel, Launch, Op, Result, StreamHandle};
 
-use super::{Step, read_tails, zero};
+use super::{Step, as_graph, read_tails, zero};
 use crate::rig::Rig;
 
 const BLOCK: u32 = 256;
@@ -50,11 +50,11 @@ impl Adam {
             4 * width,
             1,
         ];
-        let mut tensors = Vec::new();
+        let (mut tensors, mut fills) = (Vec::new(), Vec::new());
         for rows in outside.into_iter().chain(layer.repeat(LAYERS)) {
-            let buffer = || rig.ctx.buffer_zeroed(rows * width);
+            let buffer = || rig.buffer(rows * width);
             let (gradients, gradient) = (buffer()?, 1e-3 * (tensors.len() + 1) as f32);
-            (&rig.stream).enqueue(Op::fill(&gradients, gradient))?;
+            fills.push(Op::fill(&gradients, gradient));
             tensors.push(Tensor {
                 weights: buffer()?,
                 gradients,
@@ -62,6 +62,7 @@ impl Adam {
                 variances: buffer()?,
             });
         }
+        as_graph(&rig.stream, fills)?;
         let adam = rig.module.kernel("adam")?;
         Ok(Self { adam, tensors })
     }

@@ -21,7 +21,7 @@ pub struct Bumps {
 impl Bumps {
     /// `depth` kernels on each of `buffers` buffers.
     pub fn new(rig: &Rig, buffers: usize, depth: usize) -> Result<Self> {
-        let buffers = (0..buffers).map(|_| rig.ctx.buffer_zeroed(LEN as usize));
+        let buffers = (0..buffers).map(|_| rig.buffer(LEN as usize));
         Ok(Self {
             bump: rig.module.kernel("bump")?,
             buffers: buffers.collect::<Result<_>>()?,

@@ -2,7 +2,7 @@
 
 use cuda_graph::{Buffer, Enqueue, In, InOut, Kernel, Launch, Op, Out, Result, StreamHandle};
 
-use super::{Step, zero};
+use super::{Step, as_graph, zero};
 use crate::rig::Rig;
 
 const WIDTH: usize = 576;
@@ -79,15 +79,15 @@ impl Decode {
     pub fn new(rig: &Rig, projections: Projections) -> Result<Self> {
         let (module, vocabulary) = (&rig.module, rig.size(49152, 64));
         let fill: Kernel<(Out<u16>, u32, u32)> = module.kernel("decode_seed")?;
-        let (launch, mut seed) = (Launch::new(512, 256), 0);
+        let (launch, mut seed, mut fills) = (Launch::new(512, 256), 0, Vec::new());
         let mut matrix = |len: usize| -> Result<Matrix> {
-            let weights = rig.ctx.buffer_zeroed(len)?;
+            let weights = rig.buffer(len)?;
             // SAFETY: the kernel writes `len` elements.
-            (&rig.stream).enqueue(unsafe { fill.call(launch, (&weights, len as u32, seed)) })?;
+            fills.push(unsafe { fill.call(launch, (&weights, len as u32, seed)) });
             seed += len as u32;
             Ok(weights)
         };
-        let vector = |len| rig.ctx.buffer_zeroed::<f32>(len);
+        let vector = |len| rig.buffer::<f32>(len);
         let mut layers = Vec::new();
         for _ in 0..rig.size(30, 2) {
             let (q, kv, gate) = (WIDTH * WIDTH, KV_WIDTH * WIDTH, HIDDEN * WIDTH);
@@ -106,7 +106,8 @@ impl Decode {
                 values,
             });
         }
-        let gate_up = vector(2 * HIDDEN)?;
+        let (gate_up, head) = (vector(2 * HIDDEN)?, matrix(vocabulary * WIDTH)?);
+        as_graph(&rig.stream, fills)?;
         Ok(Self {
             projections,
             embed: module.kernel("decode_embed")?,
@@ -119,7 +120,7 @@ impl Decode {
             attend: module.kernel("decode_attend")?,
             swiglu: module.kernel("decode_swiglu")?,
             layers,
-            head: matrix(vocabulary * WIDTH)?,
+            head,
             residual: vector(WIDTH)?,
             normed: vector(WIDTH)?,
             query: vector(WIDTH)?,

@@ -6,7 +6,7 @@ pub mod decode;
 pub mod shifts;
 pub mod solver;
 
-use cuda_graph::{Buffer, Enqueue, Op, Result, StreamHandle};
+use cuda_graph::{Buffer, CaptureMode, Enqueue, Op, Result, StreamHandle};
 
 pub trait Step {
     /// How far two right outputs may differ, as a share of the largest value.
@@ -25,27 +25,35 @@ pub trait Step {
     fn output(&self, stream: &StreamHandle) -> Result<Vec<f32>>;
 }
 
+/// Runs `ops` once. Many eager launches would slow the process's replays: see `baseline`.
+pub fn as_graph(stream: &StreamHandle, ops: impl IntoIterator<Item = Op>) -> Result<()> {
+    let mut capture = stream.begin_capture(CaptureMode::ThreadLocal)?;
+    for op in ops {
+        capture.enqueue(op)?;
+    }
+    capture.end()?.instantiate()?.launch(stream)
+}
+
 fn zero<'a>(
-    mut stream: &StreamHandle,
+    stream: &StreamHandle,
     buffers: impl IntoIterator<Item = &'a Buffer<f32>>,
 ) -> Result<()> {
-    for buffer in buffers {
-        stream.enqueue(Op::fill(buffer, 0.0))?;
-    }
-    Ok(())
+    as_graph(stream, buffers.into_iter().map(|it| Op::fill(it, 0.0)))
 }
 
 /// The last `len` elements of each buffer, or all of a shorter one, in one read.
 fn read_tails<'a>(
-    mut stream: &StreamHandle,
+    stream: &StreamHandle,
     buffers: impl ExactSizeIterator<Item = &'a Buffer<f32>>,
     len: usize,
 ) -> Result<Vec<f32>> {
     let gathered = stream.context().buffer_zeroed(buffers.len() * len)?;
+    let mut copies = Vec::new();
     for (index, buffer) in buffers.enumerate() {
         let tail = buffer.slice(buffer.len().saturating_sub(len)..)?;
         let place = gathered.slice(index * len..index * len + tail.len())?;
-        stream.enqueue(Op::copy(&tail, &place))?;
+        copies.push(Op::copy(&tail, &place));
     }
+    as_graph(stream, copies)?;
     stream.read(&gathered)
 }

@@ -20,7 +20,7 @@ impl Shifts {
     pub fn new(rig: &Rig, grid: u32, each: u32, length: usize) -> Result<Self> {
         let len = grid * BLOCK * each;
         assert!(len.is_power_of_two());
-        let buffer = || rig.ctx.buffer_zeroed(len as usize);
+        let buffer = || rig.buffer(len as usize);
         let name = if each == 1 { "shift" } else { "shift_strided" };
         Ok(Self {
             shift: rig.module.kernel(name)?,

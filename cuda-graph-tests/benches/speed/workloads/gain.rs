@@ -2,14 +2,14 @@
 
 use cuda_graph::CaptureMode;
 
-use crate::Outcome;
 use crate::peers::raw::RawBumps;
 use crate::results::{Results, Target::AtLeast};
 use crate::rig::Rig;
 use crate::steps::decode::{Decode, Projections};
 use crate::steps::{Step, adam::Adam, bumps::Bumps, shifts::Shifts, solver::Solver};
-use crate::timing::{Measure, time};
+use crate::timing::{Measure, time, time_briefly};
 use crate::variant::{Variant, check};
+use crate::{Outcome, baseline};
 
 pub fn chain(rig: &Rig, results: &mut Results) -> Outcome {
     beside_peers(rig, results, "chain", &Bumps::chain(rig)?, 1.35)
@@ -54,7 +54,8 @@ pub fn solver(rig: &Rig, results: &mut Results) -> Outcome {
         rig.replay(device_loop, rig.capture(&solver)?)?,
     ];
     compare(rig, results, "solver", &solver, plain, 3.0)?;
-    if let Some(gain) = results.quotient(host_loop, device_loop) {
+    let gain = results.quotient(host_loop, device_loop);
+    if let Some(gain) = gain.filter(|_| !baseline::is_assigned()) {
         results.judge("solver-loop", "host loop / device loop", gain, AtLeast(2.6));
     }
     Ok(())
@@ -92,18 +93,24 @@ fn compare<'a>(
     results: &mut Results,
     name: &'static str,
     step: &'a impl Step,
-    plain: Vec<Variant<'a>>,
+    mut plain: Vec<Variant<'a>>,
     target: f64,
 ) -> Outcome {
+    if baseline::is_assigned() {
+        plain.retain(|variant| variant.key.1 == "graph");
+        return time_briefly(rig, results, &mut plain);
+    }
     let optimized = rig.capture(step)?.optimize()?;
     if let Some(report) = optimized.report() {
         println!("{name}: {report}");
     }
-    let mut variants = vec![rig.eager(name, step)];
-    variants.extend(plain);
+    let mut variants = plain;
     variants.push(rig.replay((name, "optimized"), optimized)?);
-    check(rig, step, &mut variants)?;
+    // Eager runs slow later replays, so they come last, that of the check too.
     time(rig, results, Measure::Replay, &mut variants)?;
+    check(rig, step, &mut variants)?;
+    time_briefly(rig, results, &mut [rig.eager(name, step)])?;
+    baseline::improve(results)?;
     results.ratio(name, ["graph", "optimized"], AtLeast(target));
     Ok(())
 }

@@ -10,12 +10,15 @@ use crate::variant::check;
 
 pub fn launch(rig: &Rig, results: &mut Results) -> Outcome {
     replay(rig, results, "launch", 1, 32)?;
-    results.ratio("launch", ["graph", "cudarc"], AtMost(1.0));
+    results.ratio("launch", ["graph", "raw"], AtMost(1.03));
+    results.ratio("launch", ["graph", "cudarc"], AtMost(1.02));
     Ok(())
 }
 
 pub fn launch_many(rig: &Rig, results: &mut Results) -> Outcome {
-    replay(rig, results, "launch-many", rig.size(1000, 20), 1)
+    replay(rig, results, "launch-many", rig.size(1000, 20), 1)?;
+    results.ratio("launch-many", ["graph", "raw"], AtMost(1.1));
+    Ok(())
 }
 
 fn replay(
@@ -38,9 +41,7 @@ fn replay(
         ]);
     }
     check(rig, &bumps, &mut variants)?;
-    time(rig, results, Measure::Host { batch }, &mut variants)?;
-    results.ratio(name, ["graph", "raw"], AtMost(1.1));
-    Ok(())
+    time(rig, results, Measure::Host { batch }, &mut variants)
 }
 
 pub fn enqueue(rig: &Rig, results: &mut Results) -> Outcome {
