@@ -1,0 +1,216 @@
+//! Makes kernels fit to run behind a programmatic edge.
+//!
+//! Such an edge lets a kernel start before the one ahead of it has finished. The kernel must then
+//! run `griddepcontrol.wait` before it touches memory, so the rewrite puts that at its top.
+//!
+//! The new text is loaded as a second module beside the user's. A kernel is refused if the copy
+//! could behave differently, or if not all the code that it can reach is known.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use super::{extract::extract, hoisting};
+use crate::analysis::Analysis;
+use crate::analysis::symbols::{Symbol, Symbols, Use};
+use crate::ir::{Function, ItemKind, StatementKind};
+use crate::parse::{parse, parse_body};
+
+/// The longest text that [`read`] takes. Its IR is several times as large.
+pub const MAX_BYTES: usize = 64 << 20;
+
+/// The first PTX version and target that have `griddepcontrol`.
+pub(crate) const WAIT_VERSION: (u32, u32) = (7, 8);
+pub(crate) const WAIT_TARGET: u32 = 90;
+/// Code for earlier targets is compiled so that a warp's threads move in step, and may rely on it.
+const OLDEST_TARGET: u32 = 70;
+
+const CLUSTER_ATTRIBUTES: [&str; 3] = ["explicitcluster", "reqnctapercluster", "blocksareclusters"];
+
+/// Where `griddepcontrol.launch_dependents`, which lets the next kernel start, goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Trigger {
+    /// Nowhere: the next kernel starts as this one's blocks end.
+    None,
+    /// Just before the wait.
+    BeforeWait,
+    /// Just after the wait.
+    AfterWait,
+}
+
+/// What is known of a kernel that can be made to wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    /// Whether it or a callee has a load marked `.nc`. The assembler takes such a load to read
+    /// memory that nothing changes, and would move it above a plain wait.
+    pub has_nc_loads: bool,
+}
+
+/// Why a kernel, or a whole module, is not rewritten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The text is longer than [`MAX_BYTES`].
+    TooLarge,
+    /// The module does not parse, or the kernel reaches a statement whose effect is not known.
+    NotUnderstood,
+    /// The module targets a GPU before sm_70.
+    OldTarget,
+    /// The module defines no kernel of that name.
+    NoSuchKernel,
+    /// It uses a variable, which a second module would not share.
+    UserGlobals,
+    /// It reads memory in a way that the assembler may move above any wait.
+    HoistedLoads,
+    /// It takes a function's address, calls through a pointer, or calls out of its module.
+    UnknownCall,
+    /// It must be launched in clusters.
+    Cluster,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TooLarge => return write!(f, "its PTX is over {} MiB", MAX_BYTES >> 20),
+            Self::NotUnderstood => "its PTX holds text that the editor does not understand",
+            Self::OldTarget => "its PTX targets a GPU before sm_70, whose warps run in step",
+            Self::NoSuchKernel => "its PTX defines no kernel of that name",
+            Self::UserGlobals => "it uses module variables, which an edited copy would not share",
+            Self::HoistedLoads => {
+                "it uses a texture, a surface or constant memory, which may be read before the wait"
+            }
+            Self::UnknownCall => "it uses a function pointer, or calls code outside its module",
+            Self::Cluster => "it runs in clusters",
+        })
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// Parses and analyses a module, for a caller that needs no more of an error than a [`Refusal`].
+///
+/// # Errors
+///
+/// [`Refusal::TooLarge`] or [`Refusal::NotUnderstood`].
+pub fn read(text: &str) -> Result<Analysis, Refusal> {
+    if text.len() > MAX_BYTES {
+        return Err(Refusal::TooLarge);
+    }
+    let analysis = parse(text).and_then(Analysis::new);
+    analysis.map_err(|_| Refusal::NotUnderstood)
+}
+
+/// Judges whether a kernel can be made to wait. It reads only the code that the kernel can reach.
+///
+/// # Errors
+///
+/// What is wrong with the kernel's own body, or else with its nearest callee that has a fault.
+pub fn verdict(analysis: &Analysis, kernel: &str) -> Result<Verdict, Refusal> {
+    let (module, symbols) = (analysis.module(), &analysis.symbols);
+    if module.target.sm < OLDEST_TARGET {
+        return Err(Refusal::OldTarget);
+    }
+    let kernel = symbols.kernel(kernel).ok_or(Refusal::NoSuchKernel)?;
+    let mut has_nc_loads = false;
+    for id in symbols.reach([kernel]) {
+        if let Some(function) = symbols[id].function(module) {
+            has_nc_loads |= judge(function, &symbols[id], symbols)?.has_nc_loads;
+        }
+    }
+    Ok(Verdict { has_nc_loads })
+}
+
+/// The verdict on one function, leaving its callees aside.
+fn judge(function: &Function, symbol: &Symbol, symbols: &Symbols) -> Result<Verdict, Refusal> {
+    let references = &symbol.references;
+    if references
+        .iter()
+        .any(|it| symbols[it.0].is_users_variable())
+    {
+        return Err(Refusal::UserGlobals);
+    }
+    if CLUSTER_ATTRIBUTES
+        .iter()
+        .any(|it| function.attribute(it).is_some())
+    {
+        return Err(Refusal::Cluster);
+    }
+    let mut has_nc_loads = false;
+    for statement in function.statements() {
+        match &statement.kind {
+            StatementKind::Instruction(instruction) => {
+                hoisting::refusal(instruction).map_or(Ok(()), Err)?;
+                has_nc_loads |= instruction.has("nc");
+            }
+            StatementKind::Unknown(_) => return Err(Refusal::NotUnderstood),
+            _ => {}
+        }
+    }
+    // A function's address would lead into the copy, and could be stored for others to call.
+    let is_pointer = |&(id, how): &(_, Use)| how != Use::Calls && symbols[id].storage.is_none();
+    if symbol.calls_unknown_code || references.iter().any(is_pointer) {
+        return Err(Refusal::UnknownCall);
+    }
+    Ok(Verdict { has_nc_loads })
+}
+
+/// The text of a module that holds only `kernels`, each with the wait, and what they need.
+///
+/// The order of the names, and any repeats, do not change the text. Line information is kept, but
+/// not the rest of a debug build's DWARF.
+///
+/// A kernel's own `griddepcontrol` instructions stay. They now come after ours, where a second wait
+/// does nothing and a trigger only lets the next kernel go as far as its own wait.
+///
+/// # Errors
+///
+/// The first refusal that [`verdict`] gives for one of the kernels.
+pub fn add_waits<'a>(
+    analysis: &Analysis,
+    kernels: impl IntoIterator<Item = &'a str>,
+    trigger: Trigger,
+) -> Result<String, Refusal> {
+    let (mut verdicts, mut roots) = (HashMap::new(), Vec::new());
+    for name in kernels {
+        if !verdicts.contains_key(name) {
+            verdicts.insert(name, verdict(analysis, name)?);
+            roots.extend(analysis.symbols.kernel(name));
+        }
+    }
+
+    let mut module = extract(analysis, &roots);
+    module.version = module.version.max(WAIT_VERSION);
+    if module.target.sm < WAIT_TARGET {
+        (module.target.sm, module.target.suffix) = (WAIT_TARGET, None);
+    }
+    for item in &mut module.items {
+        if let ItemKind::Function(function) = &mut item.kind
+            && let Some(&verdict) = verdicts.get(&*function.name)
+        {
+            add_prologue(function, trigger, verdict);
+        }
+    }
+    Ok(module.to_string())
+}
+
+/// Puts the wait and the trigger at the top of a kernel.
+fn add_prologue(kernel: &mut Function, trigger: Trigger, verdict: Verdict) {
+    let wait = match trigger {
+        Trigger::None => "griddepcontrol.wait;",
+        Trigger::BeforeWait => "griddepcontrol.launch_dependents; griddepcontrol.wait;",
+        Trigger::AfterWait => "griddepcontrol.wait; griddepcontrol.launch_dependents;",
+    };
+    // The assembler does not move a `.nc` load up past a loop, and cannot tell that no
+    // multiprocessor has this number. The scope ends before the user's code begins, so its names
+    // neither clash with the user's nor hide them.
+    let looped = format!(
+        "{{ .reg .b32 %wait_sm; .reg .pred %wait_again;
+            $L__wait: {wait}
+            mov.u32 %wait_sm, %smid;
+            setp.eq.u32 %wait_again, %wait_sm, 0xffffffff;
+            @%wait_again bra.uni $L__wait; }}"
+    );
+    let prologue = if verdict.has_nc_loads { &looped } else { wait };
+    let prologue = parse_body(&format!("{{ {prologue} }}")).expect("the prologue is valid PTX");
+    if let Some(body) = &mut kernel.body {
+        body.splice(..0, prologue);
+    }
+}

@@ -1,0 +1,3 @@
+mod image;
+
+pub(crate) fn count_steps(_: usize) {}
