@@ -256,9 +256,10 @@ impl Display for Operand {
             Self::Not(name) => write!(f, "!{name}"),
             Self::Number(number) => number.fmt(f),
             Self::Sink => f.write_str("_"),
-            Self::Address { base, offset } => match base {
-                Some(base) => write!(f, "[{base}{}]", Plus(*offset)),
-                None => write!(f, "[{offset}]"),
+            Self::Address { base, offset } => match (base, offset) {
+                (Some(base), Some(offset)) => write!(f, "[{base}+{offset}]"),
+                (Some(base), None) => write!(f, "[{base}]"),
+                (None, offset) => write!(f, "[{}]", offset.unwrap_or(0)),
             },
             Self::Coordinates(parts) => write!(f, "[{}]", Commas(parts)),
             Self::Vector(parts) => write!(f, "{{{}}}", Commas(parts)),

@@ -149,7 +149,7 @@ impl Symbols {
         self.add(&variable.name, Some(Storage::of(variable, false)))
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<SymbolId> {
+    pub(crate) fn find(&self, name: &str) -> Option<SymbolId> {
         self.by_name.get(name).copied()
     }
 

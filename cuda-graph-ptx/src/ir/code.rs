@@ -97,8 +97,8 @@ pub enum Operand {
     Address {
         /// A register or a variable, or `None` for an absolute address.
         base: Option<Text>,
-        /// The bytes added to it.
-        offset: i64,
+        /// The bytes added to it. A debug build makes different code of `[a]` and `[a+0]`.
+        offset: Option<i64>,
     },
     /// A texture, surface or tensor and a place in it: `[%rd, {%x, %y}]`.
     Coordinates(Vec<Operand>),

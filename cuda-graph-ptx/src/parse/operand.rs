@@ -31,9 +31,9 @@ impl Parser<'_> {
             return Ok(Operand::Coordinates(parts));
         }
         let (base, offset) = match parts.pop() {
-            Some(Operand::Name(name)) => (Some(name), 0),
-            Some(Operand::Offset(name, offset)) => (Some(name), offset),
-            Some(Operand::Number(Number::Signed(offset))) => (None, offset),
+            Some(Operand::Name(name)) => (Some(name), None),
+            Some(Operand::Offset(name, offset)) => (Some(name), Some(offset)),
+            Some(Operand::Number(Number::Signed(offset))) => (None, Some(offset)),
             _ => return Err(first.is_not("an address")),
         };
         Ok(Operand::Address { base, offset })

@@ -24,6 +24,10 @@ pub(crate) const WAIT_TARGET: u32 = 90;
 /// Code for earlier targets is compiled so that a warp's threads move in step, and may rely on it.
 const OLDEST_TARGET: u32 = 70;
 
+/// The special register that the loop around a wait tests. A user's declaration can hide it, and
+/// the assembler would then see a constant and remove the loop.
+const LOOP_REGISTER: &str = "%smid";
+
 const CLUSTER_ATTRIBUTES: [&str; 3] = ["explicitcluster", "reqnctapercluster", "blocksareclusters"];
 
 /// Where `griddepcontrol.launch_dependents`, which lets the next kernel start, goes.
@@ -110,10 +114,16 @@ pub fn verdict(analysis: &Analysis, kernel: &str) -> Result<Verdict, Refusal> {
     }
     let kernel = symbols.kernel(kernel).ok_or(Refusal::NoSuchKernel)?;
     let mut has_nc_loads = false;
+    let mut hides_register = symbols.find(LOOP_REGISTER).is_some();
     for id in symbols.reach([kernel]) {
         if let Some(function) = symbols[id].function(module) {
             has_nc_loads |= judge(function, &symbols[id], symbols)?.has_nc_loads;
+            let mut parameters = function.parameters.iter();
+            hides_register |= id == kernel && parameters.any(|it| &*it.name == LOOP_REGISTER);
         }
+    }
+    if has_nc_loads && hides_register {
+        return Err(Refusal::NotUnderstood);
     }
     Ok(Verdict { has_nc_loads })
 }
@@ -204,7 +214,7 @@ fn add_prologue(kernel: &mut Function, trigger: Trigger, verdict: Verdict) {
     let looped = format!(
         "{{ .reg .b32 %wait_sm; .reg .pred %wait_again;
             $L__wait: {wait}
-            mov.u32 %wait_sm, %smid;
+            mov.u32 %wait_sm, {LOOP_REGISTER};
             setp.eq.u32 %wait_again, %wait_sm, 0xffffffff;
             @%wait_again bra.uni $L__wait; }}"
     );
