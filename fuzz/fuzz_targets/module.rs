@@ -1,25 +1,20 @@
-//! Feeds any bytes to the image checks and the PTX editor. From the repository's root:
+//! Feeds any bytes to the image checks, and to the PTX parser, printer, analyses and rewrite. From
+//! the repository's root:
 //!
 //! ```sh
 //! mkdir -p fuzz/corpus/module
 //! cargo fuzz run --sanitizer none module fuzz/corpus/module fuzz/seeds -- -max_total_time=60
 //! ```
 //!
-//! Neither holds unsafe code, so no sanitizer is needed, and stable Rust will do. Put a cubin and a
+//! None holds unsafe code, so no sanitizer is needed, and stable Rust will do. Put a cubin and a
 //! fatbin in the corpus to start deeper in those formats.
 
 #![no_main]
 
-#[allow(dead_code)]
-#[path = "../../cuda-graph/src/plan/image.rs"]
-mod image;
-#[path = "../../cuda-graph/src/plan/ptx/mod.rs"]
-mod ptx;
-
-use image::Image;
-use ptx::{Trigger, add_waits};
-
-const WAIT: &str = " griddepcontrol.wait;";
+use cuda_graph_ptx::analysis::Analysis;
+use cuda_graph_ptx::image::{self, Image};
+use cuda_graph_ptx::rewrite::wait::{self, Trigger, add_waits, verdict};
+use cuda_graph_ptx::{parse, verify};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(Image::Ptx { text, version }) = image::inspect(bytes) {
@@ -33,28 +28,46 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             })
         );
     }
-    if let Ok(text) = str::from_utf8(bytes) {
-        let trigger = [Trigger::None, Trigger::BeforeWait, Trigger::AfterWait][text.len() % 3];
-        check_edit(text, trigger);
+    let Ok(Ok(module)) = str::from_utf8(bytes).map(parse) else {
+        return;
+    };
+    let printed = module.to_string();
+    let again = parse(&printed).expect("the parser reads the printer's output");
+    assert_eq!(again.to_string(), printed);
+    assert_eq!(verify(&again).is_ok(), verify(&module).is_ok());
+
+    if let Ok(analysis) = Analysis::new(module) {
+        let trigger = [Trigger::None, Trigger::BeforeWait, Trigger::AfterWait][bytes.len() % 3];
+        check_rewrite(&analysis, trigger);
     }
 });
 
-fn check_edit(text: &str, trigger: Trigger) {
-    let Ok(once) = add_waits(text, trigger) else {
-        return;
-    };
-    assert_eq!(once.text.lines().count(), text.lines().count());
-
-    // A second edit must agree with the first, and find nothing to do but add its own waits.
-    let twice = add_waits(&once.text, Trigger::None).expect("the editor reads its own output");
-    assert_eq!(twice.text.replace(WAIT, ""), once.text.replace(WAIT, ""));
-    let added = twice.text.matches(WAIT).count() - once.text.matches(WAIT).count();
+fn check_rewrite(original: &Analysis, trigger: Trigger) {
+    let mut accepted = original.entries();
+    accepted.retain(|entry| {
+        let variables = original.variables(&entry.name).expect("it is a kernel");
+        let is_accepted = verdict(original, &entry.name).is_ok();
+        assert!(variables.is_empty() || !is_accepted);
+        is_accepted
+    });
+    let names = accepted.iter().map(|entry| &*entry.name);
+    let text = add_waits(original, names.clone(), trigger).expect("each was accepted");
     assert_eq!(
-        once.text.matches(WAIT).count(),
-        text.matches(WAIT).count() + added
+        add_waits(original, names.rev(), trigger).as_ref(),
+        Ok(&text)
     );
-    for name in text.split(|c: char| !c.is_ascii_alphanumeric() && !"_$%".contains(c)) {
-        assert_eq!(once.kernel(name), twice.kernel(name));
-        assert!(once.kernel(name).is_err() || added > 0);
+
+    // The copy holds just those kernels. Each now waits, and is otherwise launched as before.
+    let copy = wait::read(&text).expect("the parser reads the rewrite's output");
+    assert!(verify(copy.module()).is_ok() || verify(original.module()).is_err());
+    let entries = copy.entries();
+    assert_eq!(entries.len(), accepted.len());
+    for (mut before, after) in accepted.into_iter().zip(entries) {
+        assert_eq!(
+            verdict(&copy, &before.name),
+            verdict(original, &before.name)
+        );
+        (before.line, before.waits) = (after.line, true);
+        assert_eq!(before, after);
     }
 }
