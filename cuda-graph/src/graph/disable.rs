@@ -11,6 +11,7 @@ use super::{GraphExec, Update};
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::op::OpKind::{Copy, Fill, Kernel, Upload};
 use crate::op::{Form, Op, OpId, Program};
+use crate::util::unlocked;
 
 fn needs_stand_in(op: &Op) -> bool {
     let cooperative = op.kernel().is_some_and(|it| it.launch.geometry.cooperative);
@@ -74,7 +75,7 @@ impl GraphExec {
             self.rebuild("a disabled kernel cannot have programmatic edges".into())
         } else if has_work {
             // SAFETY: the node is of `self.lowered`, which the exec was made from.
-            unsafe { self.launches.get_mut().raw.set_enabled(node, enabled) }
+            unsafe { unlocked(&mut self.launches).raw.set_enabled(node, enabled) }
                 .map(|()| Update::Updated { nodes: 1 })
         } else {
             Ok(Update::Unchanged)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use cuda_graph_sys::CUgraphExec;
 
@@ -13,8 +13,8 @@ use crate::op::{Inherited, Layout, Lowered, Program, any_diverted, refuse_divert
 use crate::raw::{self, ExecFlags, RawExec, RawStream};
 use crate::resource::Context;
 use crate::stream::StreamHandle;
-use crate::timeline::{Claim, QuickLock, Ticket};
-use crate::util::{span, unlocked};
+use crate::timeline::{Claim, Ticket};
+use crate::util::{lock, span, try_lock, unlocked};
 
 /// Options for [`Graph::instantiate_with`]. All are off by default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl InstantiateOptions {
 ///
 /// To change it, see [`refresh`](Self::refresh), [`set`](Self::set) and [`update`](Self::update).
 pub struct GraphExec {
-    pub(super) launches: QuickLock<Launches>,
+    pub(super) launches: Mutex<Launches>,
     pub(super) lowered: Lowered,
     pub(super) program: Arc<Program>,
     pub(super) optimized: Option<Optimized>,
@@ -144,7 +144,7 @@ impl GraphExec {
             ..
         } = graph;
         Self {
-            launches: QuickLock::new(Launches {
+            launches: Mutex::new(Launches {
                 raw,
                 last: Ticket::default(),
                 rebuilt: false,
@@ -195,7 +195,7 @@ impl GraphExec {
         if raw::in_callback() | any_diverted() | !self.claims.is_empty() | self.broken.is_some() {
             return None;
         }
-        let launches = &mut *self.launches.try_lock()?;
+        let launches = &mut *try_lock(&self.launches)?;
         if launches.rebuilt
             | launches.watched
             | !launches.unsent.is_empty()
@@ -242,7 +242,7 @@ impl GraphExec {
             return Err(error.clone());
         }
         let timeline = &stream.0.timeline;
-        let mut launches = self.launches.lock();
+        let mut launches = lock(&self.launches);
         if !launches.unsent.is_empty() {
             self.send_values(&mut launches)?;
         }
@@ -273,7 +273,7 @@ impl GraphExec {
     /// answer includes the work that its stream was given between the launch and the first call.
     pub fn is_ready(&self) -> Result<bool> {
         raw::refuse_in_callback()?;
-        let mut launches = self.launches.lock();
+        let mut launches = lock(&self.launches);
         launches.watched = true;
         let last = launches.last.clone();
         drop(launches);
@@ -315,7 +315,7 @@ impl GraphExec {
     /// The driver does not take values that were [set](Self::set) since the last launch.
     pub fn as_raw(&self) -> Result<CUgraphExec> {
         raw::refuse_in_callback()?;
-        let mut launches = self.launches.lock();
+        let mut launches = lock(&self.launches);
         if !launches.unsent.is_empty() {
             self.send_values(&mut launches)?;
         }
@@ -326,7 +326,7 @@ impl GraphExec {
     /// Drops the exec, and reports the driver's errors, which a plain drop cannot.
     #[doc(alias = "cuGraphExecDestroy")]
     pub fn dispose(mut self) -> Result<()> {
-        let exec = self.launches.get_mut().raw.destroy();
+        let exec = unlocked(&mut self.launches).raw.destroy();
         exec.and(self.lowered.graph.destroy())
             .cannot("dispose of the exec")
     }
@@ -337,7 +337,7 @@ impl GraphExec {
 
     /// Keeps `value` until the launches so far have finished.
     pub(super) fn retire(&mut self, value: impl Send + 'static) {
-        self.launches.get_mut().last.hold(value);
+        unlocked(&mut self.launches).last.hold(value);
     }
 }
 

@@ -10,7 +10,7 @@ use super::optimize::Optimized;
 use super::{Graph, GraphExec, Update};
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::op::{Form, Lowered, Op, Program, Site};
-use crate::util::span;
+use crate::util::{span, unlocked};
 use crate::{plan, raw};
 
 fn races_as_recorded(program: &Program) -> bool {
@@ -93,7 +93,10 @@ impl GraphExec {
             return Err(Error::new(ErrorKind::UpdateRefused, reason));
         }
         let layout = self.optimized.as_ref().map(|optimized| &*optimized.layout);
-        let (raw, placed) = (&mut self.launches.get_mut().raw, &mut self.lowered.placed);
+        let (raw, placed) = (
+            &mut unlocked(&mut self.launches).raw,
+            &mut self.lowered.placed,
+        );
         let mut take = |lowered: &mut Lowered| {
             raw.update(&mut lowered.graph)
                 .map_err(|failure| lowered.blame(new, failure))?;
@@ -107,7 +110,7 @@ impl GraphExec {
             }
             program => take(&mut Lowered::new(&program, layout)?)?,
         }
-        self.launches.get_mut().unsent.clear();
+        unlocked(&mut self.launches).unsent.clear();
         // Between two stretches of foreign nodes, the driver may have paired our nodes with those.
         self.nodes_known &= new.ops().filter(|op| op.form() == Form::InPlace).count() < 2;
         self.conditions_known = new.find(Op::has_condition).is_none();
@@ -194,8 +197,8 @@ impl GraphExec {
     }
 
     fn install(&mut self, mut fresh: Self) {
-        let launches = fresh.launches.get_mut();
-        let old = self.launches.get_mut();
+        let launches = unlocked(&mut fresh.launches);
+        let old = unlocked(&mut self.launches);
         (launches.last, launches.watched, launches.rebuilt) = (old.last.clone(), old.watched, true);
         *self = fresh;
     }

@@ -9,7 +9,7 @@ use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::op::{Builtin, Form, Op, OpId, Program, Recorded, Site};
 use crate::raw;
 use crate::resource::StreamCore;
-use crate::util::span;
+use crate::util::{span, unlocked};
 
 /// How an exec took a change.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -320,7 +320,7 @@ impl GraphExec {
     #[inline]
     fn set_nodes(&mut self, old: &[(u32, Op)], attempted: &mut usize) -> Result<usize> {
         let layout = self.optimized.as_ref().map(|optimized| &*optimized.layout);
-        let (raw, mut nodes) = (&mut self.launches.get_mut().raw, 0);
+        let (raw, mut nodes) = (&mut unlocked(&mut self.launches).raw, 0);
         if old.is_empty() {
             return Ok(0);
         }

@@ -1,13 +1,13 @@
 //! The usual `set`: new values for a kernel, which need no check and reach the driver together.
 
 use std::sync::Arc;
-use std::sync::atomic::{self, Ordering};
 
 use super::GraphExec;
 use super::exec::Launches;
 use crate::error::{Attempt, Result};
-use crate::op::{MAX_TYPED_ARGS, Op, OpId, Program, Site};
+use crate::op::{MAX_TYPED_ARGS, Op, OpId, Site};
 use crate::raw;
+use crate::util::unlocked;
 
 impl GraphExec {
     /// Exchanges the values of `op` with those of the op `id`, if that is all that differs and that
@@ -17,7 +17,7 @@ impl GraphExec {
         let Some((index, None)) = self.program.step_towards(id.number) else {
             return false;
         };
-        let launches = self.launches.get_mut();
+        let launches = unlocked(&mut self.launches);
         // A launch through the raw handle would miss the values, and one with a long list of
         // arguments would have to allocate.
         let is_usual = !launches.exposed
@@ -34,8 +34,10 @@ impl GraphExec {
             && (self.disabled.is_empty() || !self.disabled.contains(&id.number))
             && self.program.op(index).differs_in_values_only(op);
         if is_usual {
-            self.program_mut().op_mut(index).swap_values(op);
-            self.launches.get_mut().unsent.push(index as u32);
+            Arc::make_mut(&mut self.program)
+                .op_mut(index)
+                .swap_values(op);
+            unlocked(&mut self.launches).unsent.push(index as u32);
         }
         is_usual
     }
@@ -55,17 +57,5 @@ impl GraphExec {
         }
         launches.unsent.clear();
         Ok(())
-    }
-
-    /// `Arc::make_mut`, less its atomic exchange.
-    #[inline(always)]
-    fn program_mut(&mut self) -> &mut Program {
-        if Arc::strong_count(&self.program) > 1 {
-            return Arc::make_mut(&mut self.program);
-        }
-        atomic::fence(Ordering::Acquire);
-        // SAFETY: no `Weak` of a program is ever made, so our exclusive reference is the only one.
-        // The fence orders this after the drops of the others.
-        unsafe { &mut *Arc::as_ptr(&self.program).cast_mut() }
     }
 }

@@ -5,22 +5,19 @@
 
 mod claim;
 mod held;
-mod lock;
 mod marks;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, ThreadId};
 
 pub(crate) use claim::{Claim, Failure, Ticket};
 use held::{Held, Kept};
-use lock::Guard;
-pub(crate) use lock::QuickLock;
 use marks::Marks;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::{RawEvent, RawStream, refuse_in_callback};
-use crate::util::OnDrop;
+use crate::util::{OnDrop, lock, try_lock, unlocked};
 
 /// How many submissions, or values handed over, may pass between two looks at a stream's progress.
 /// A look costs as much as two or three launches.
@@ -33,7 +30,7 @@ pub(crate) struct Timeline {
     /// The only thread on which the handle means this stream, if it is a per-thread stream.
     home: Option<ThreadId>,
     /// Covers the check and the submission. Waits happen outside it.
-    state: QuickLock<State>,
+    state: Mutex<State>,
     /// Changes only under the lock.
     recording: AtomicBool,
     /// Whether other code has the handle, and so may capture the stream.
@@ -66,7 +63,7 @@ impl Timeline {
             exposed: raw.is_adopted().into(),
             raw,
             home,
-            state: QuickLock::default(),
+            state: Mutex::default(),
             recording: false.into(),
             closed: false.into(),
             done: 0.into(),
@@ -106,9 +103,9 @@ impl Timeline {
 
     /// Takes the lock, if the stream can run work now.
     #[inline]
-    fn admit(&self) -> Result<Guard<'_, State>> {
+    fn admit(&self) -> Result<MutexGuard<'_, State>> {
         refuse_in_callback()?;
-        let state = self.state.lock();
+        let state = lock(&self.state);
         self.check_runs_work()?;
         Ok(state)
     }
@@ -165,7 +162,7 @@ impl Timeline {
         &self,
         work: impl FnOnce(&RawStream) -> Result<()>,
     ) -> Option<Result<u64>> {
-        let mut state = self.state.try_lock()?;
+        let mut state = try_lock(&self.state)?;
         // A stream that is adopted, and so may be closed or of one thread, is always exposed.
         if self.is_exposed() | self.is_recording() {
             return None;
@@ -182,7 +179,7 @@ impl Timeline {
     ) -> Result<R> {
         self.admit()?.foreign_calls += 1;
         let _finish = OnDrop(|| {
-            let mut state = self.state.lock();
+            let mut state = lock(&self.state);
             state.foreign_calls -= 1;
             state.submitted += 1;
             let number = state.submitted;
@@ -234,7 +231,7 @@ impl Timeline {
     }
 
     pub(crate) fn end_recording(&self) {
-        let _state = self.state.lock();
+        let _state = lock(&self.state);
         self.recording.store(false, Ordering::Release);
     }
 
@@ -262,7 +259,7 @@ impl Timeline {
         if self.is_known_done(number) {
             return Ok(None);
         }
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         // Another thread may have retired the event meanwhile.
         if self.is_known_done(number) {
             return Ok(None);
@@ -281,7 +278,7 @@ impl Timeline {
             Err(_) => 0,
         };
         let done = self.done.fetch_max(number, Ordering::AcqRel).max(number);
-        if let Some(mut state) = self.state.try_lock() {
+        if let Some(mut state) = try_lock(&self.state) {
             state.marks.retire(done);
         }
         self.held.release(done);
@@ -301,7 +298,7 @@ impl Timeline {
         refuse_in_callback()?;
         // An event that is recorded only now is not complete at once, even on an idle stream.
         let unmarked =
-            !self.is_known_done(number) && self.state.lock().marks.covering(number).is_none();
+            !self.is_known_done(number) && lock(&self.state).marks.covering(number).is_none();
         if unmarked && self.is_idle().unwrap_or(false) {
             return Ok(true);
         }
@@ -361,8 +358,7 @@ impl Timeline {
 
     /// Whether all of our submissions are known to have finished.
     pub(crate) fn is_known_idle(&self) -> bool {
-        self.state
-            .try_lock()
+        try_lock(&self.state)
             .is_some_and(|state| state.foreign_calls == 0 && self.is_known_done(state.submitted))
     }
 
@@ -370,7 +366,7 @@ impl Timeline {
     ///
     /// `thorough` also tracks work that holds nothing, for [`Self::is_known_idle`].
     pub(crate) fn tidy(&self, thorough: bool) {
-        let Some(mut state) = self.state.try_lock() else {
+        let Some(mut state) = try_lock(&self.state) else {
             return;
         };
         let shown = state.marks.newest_complete();
@@ -392,7 +388,7 @@ impl Timeline {
     /// Waits for all that we have submitted.
     pub(crate) fn drain(&self) -> Result<()> {
         refuse_in_callback()?;
-        let submitted = self.state.lock().submitted;
+        let submitted = lock(&self.state).submitted;
         self.wait(submitted).or_else(|error| {
             // Events have failed us, so wait on the stream itself, which must then not capture.
             let state = self.admit().map_err(|_| error)?;
@@ -406,7 +402,7 @@ impl Timeline {
 impl Drop for Timeline {
     fn drop(&mut self) {
         // What is still held here belongs to work whose end we could not see, so it must leak.
-        let submitted = self.state.get_mut().submitted;
+        let submitted = unlocked(&mut self.state).submitted;
         if self.is_known_done(submitted) {
             self.held.release(submitted);
         }
