@@ -9,12 +9,12 @@ use cuda_graph_sys::CUgraphExec;
 use super::optimize::Optimized;
 use super::{Graph, GraphId};
 use crate::error::{Attempt, Error, Rejected, Result};
-use crate::op::{Inherited, Layout, Lowered, Program, any_diverted, refuse_diverted};
+use crate::op::{Inherited, Layout, Lowered, Program, refuse_diverted};
 use crate::raw::{self, ExecFlags, RawExec, RawStream};
 use crate::resource::Context;
 use crate::stream::StreamHandle;
-use crate::timeline::{Claim, Ticket};
-use crate::util::{lock, span, try_lock, unlocked};
+use crate::timeline::{Claim, Ticket, Timeline};
+use crate::util::{lock, span, unlocked};
 
 /// Options for [`Graph::instantiate_with`]. All are off by default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -100,6 +100,22 @@ pub(super) struct Launches {
     pub(super) exposed: bool,
 }
 
+impl Launches {
+    #[cold]
+    fn submit_behind_last(
+        &mut self,
+        timeline: &Arc<Timeline>,
+        claims: &[Arc<dyn Claim>],
+        work: impl FnOnce(&mut Self, &RawStream) -> Result<()>,
+    ) -> Result<u64> {
+        let last = self.last.event()?;
+        timeline.submit(claims, |stream| {
+            last.iter().try_for_each(|event| event.hold_back(stream))?;
+            work(self, stream)
+        })
+    }
+}
+
 impl Graph {
     /// Makes the graph ready to launch.
     ///
@@ -175,42 +191,7 @@ impl GraphExec {
     /// The stream is capturing or of another context, the host has locked pinned memory that the
     /// graph uses, the driver does not take values that were [set](Self::set), or the context is lost.
     #[doc(alias = "cuGraphLaunch")]
-    #[inline]
     pub fn launch(&self, stream: &StreamHandle) -> Result<()> {
-        match self.launch_again(stream) {
-            Some(Ok(number)) => {
-                self.context.after_submission(number);
-                Ok(())
-            }
-            Some(Err(error)) => Err(error.cannot("launch the graph")),
-            None => self.launch_anyhow(stream),
-        }
-    }
-
-    /// The usual launch: on the stream of the last one, with nothing to see to. Gives the number of
-    /// its submission, or `None` if it has done nothing.
-    #[inline(always)]
-    fn launch_again(&self, stream: &StreamHandle) -> Option<Result<u64>> {
-        let timeline = &stream.0.timeline;
-        if raw::in_callback() | any_diverted() | !self.claims.is_empty() | self.broken.is_some() {
-            return None;
-        }
-        let launches = &mut *try_lock(&self.launches)?;
-        if launches.rebuilt
-            | launches.watched
-            | !launches.unsent.is_empty()
-            | !launches.last.is_on(timeline)
-        {
-            return None;
-        }
-        // SAFETY: as for any launch. The stream is of our context, since it took the last one.
-        let outcome =
-            timeline.submit_plainly(|stream| unsafe { launches.raw.launch_on_own(stream) })?;
-        Some(outcome.inspect(|&number| launches.last.set(timeline, number)))
-    }
-
-    #[inline(never)]
-    fn launch_anyhow(&self, stream: &StreamHandle) -> Result<()> {
         self.submit(stream, &self.claims, |launches, stream| {
             // SAFETY: the program keeps alive all that the nodes name. Whatever leaves it, by an
             // update or by our drop, goes to the ticket of the last launch.
@@ -228,7 +209,7 @@ impl GraphExec {
             .cannot("upload the graph")
     }
 
-    #[inline]
+    #[inline(always)]
     fn submit(
         &self,
         stream: &StreamHandle,
@@ -246,17 +227,11 @@ impl GraphExec {
         if !launches.unsent.is_empty() {
             self.send_values(&mut launches)?;
         }
-        let earlier = if launches.rebuilt && !launches.last.is_on(timeline) {
-            launches.last.event()?
+        let number = if launches.rebuilt && !launches.last.is_on(timeline) {
+            launches.submit_behind_last(timeline, claims, work)
         } else {
-            None
-        };
-        let number = timeline.submit(claims, |stream| {
-            earlier
-                .as_ref()
-                .map_or(Ok(()), |event| event.hold_back(stream))?;
-            work(&mut launches, stream)
-        })?;
+            timeline.submit(claims, |stream| work(&mut launches, stream))
+        }?;
         launches.last.set(timeline, number);
         if launches.watched {
             // The work is queued. If this fails, a query records an event of its own.

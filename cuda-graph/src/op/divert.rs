@@ -48,14 +48,9 @@ pub(crate) fn refuse_diverted(stream: &Arc<StreamCore>) -> Result<()> {
     }
 }
 
-#[inline(always)]
-pub(crate) fn any_diverted() -> bool {
-    COUNT.get() > 0
-}
-
 #[inline]
 pub(super) fn recorder_for(stream: &Arc<StreamCore>) -> Option<Rc<Recorder>> {
-    if !any_diverted() {
+    if COUNT.get() == 0 {
         return None;
     }
     let find = |open: &RefCell<Vec<(_, Rc<Recorder>)>>| {

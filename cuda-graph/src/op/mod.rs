@@ -21,7 +21,7 @@ mod value;
 mod work;
 
 pub(crate) use builtin::Builtin;
-pub(crate) use divert::{any_diverted, diverted, refuse_diverted};
+pub(crate) use divert::{diverted, refuse_diverted};
 pub use enqueue::Enqueue;
 pub(crate) use enqueue::{Sealed, Target, run};
 pub use kernel::Kernel;

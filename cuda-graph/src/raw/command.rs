@@ -128,26 +128,7 @@ impl KernelLaunch<'_> {
     /// # Safety
     ///
     /// As for [`Command::submit`].
-    #[inline]
     unsafe fn submit(&self, stream: &RawStream) -> Result<()> {
-        // The stream names its context, unless it is an implicit one. Should a driver still want
-        // that context current, the launch is refused and made again.
-        if !stream.is_implicit() {
-            // SAFETY: the caller's promise.
-            match unsafe { self.launch(stream) } {
-                Err(_) if stream.context.is_displaced() => {}
-                outcome => return outcome,
-            }
-        }
-        let _current = stream.context.make_current()?;
-        // SAFETY: the caller's promise.
-        unsafe { self.launch(stream) }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Command::submit`].
-    unsafe fn launch(&self, stream: &RawStream) -> Result<()> {
         let sys::CUDA_KERNEL_NODE_PARAMS {
             func,
             kernelParams: arguments,
@@ -336,7 +317,7 @@ impl<'a> Command<'a> {
         unsafe {
             match self {
                 Self::Empty => Ok(()),
-                Self::Kernel(launch) => launch.submit(stream),
+                Self::Kernel(launch) => stream.launch(|| launch.submit(stream)),
                 Self::Copy(transfer) => entered(&|| transfer.submit(handle)),
                 Self::Fill(fill) => entered(&|| match fill.elementSize {
                     1 => call!(cuMemsetD8Async(

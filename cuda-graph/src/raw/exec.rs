@@ -95,29 +95,10 @@ impl RawExec {
     /// # Safety
     ///
     /// All that the nodes name lives until the launch has finished.
-    #[inline]
-    pub(crate) unsafe fn launch(&mut self, stream: &RawStream) -> Result<()> {
-        // The stream names its context, whichever is current, unless it is an implicit one.
-        let _current = stream
-            .is_implicit()
-            .then(|| self.context.make_current())
-            .transpose()?;
-        // SAFETY: the caller's promise.
-        unsafe { self.launch_on_own(stream) }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Self::launch`]. If the stream is implicit, its context is current.
     #[inline(always)]
-    pub(crate) unsafe fn launch_on_own(&mut self, stream: &RawStream) -> Result<()> {
+    pub(crate) unsafe fn launch(&mut self, stream: &RawStream) -> Result<()> {
         // SAFETY: both handles are alive, and the caller vouches for the rest.
-        let launch = || unsafe { call!(cuGraphLaunch(self.handle(), stream.handle())) };
-        // Should a driver want the stream's context current after all, it refuses the first try.
-        launch().or_else(|error| match self.context.is_displaced() {
-            true => self.context.make_current().and_then(|_current| launch()),
-            false => Err(error),
-        })
+        stream.launch(|| unsafe { call!(cuGraphLaunch(self.handle(), stream.handle())) })
     }
 
     pub(crate) fn upload(&mut self, stream: &RawStream) -> Result<()> {

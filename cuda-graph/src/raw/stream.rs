@@ -66,11 +66,13 @@ impl RawStream {
         self.owner.is_some()
     }
 
+    #[inline]
     pub(super) fn is_legacy(&self) -> bool {
         self.handle().is_null() || self.handle() == sys::CU_STREAM_LEGACY
     }
 
     /// Whether the handle means "that stream of the current context".
+    #[inline]
     pub(super) fn is_implicit(&self) -> bool {
         self.is_legacy() || self.handle() == sys::CU_STREAM_PER_THREAD
     }
@@ -83,6 +85,21 @@ impl RawStream {
         } else {
             self.context.displace_other()
         }
+    }
+
+    /// Makes a launch on this stream, with the context made current only if it has to be.
+    #[inline(always)]
+    pub(super) fn launch(&self, launch: impl Fn() -> Result<()>) -> Result<()> {
+        // The stream names its context, unless it is an implicit one. Should a driver still want
+        // that context current, it refuses the first try.
+        if !self.is_implicit() {
+            match launch() {
+                Err(_) if self.context.is_displaced() => {}
+                outcome => return outcome,
+            }
+        }
+        let _current = self.context.make_current()?;
+        launch()
     }
 
     pub(crate) fn is_capturing(&self) -> Result<bool> {

@@ -102,7 +102,7 @@ impl Timeline {
     }
 
     /// Takes the lock, if the stream can run work now.
-    #[inline]
+    #[inline(always)]
     fn admit(&self) -> Result<MutexGuard<'_, State>> {
         refuse_in_callback()?;
         let state = lock(&self.state);
@@ -110,8 +110,16 @@ impl Timeline {
         Ok(state)
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_runs_work(&self) -> Result<()> {
+        // A stream that is adopted, and so may be closed or of one thread, is always exposed.
+        match self.is_exposed() | self.is_recording() {
+            true => self.find_obstacle(),
+            false => Ok(()),
+        }
+    }
+
+    fn find_obstacle(&self) -> Result<()> {
         if self.closed.load(Ordering::Acquire) {
             return Err(Error::invalid(
                 "the adopted stream was given back before its work could be tracked",
@@ -133,7 +141,7 @@ impl Timeline {
     }
 
     /// Queues work and returns its number. The caller must [`Self::hold`] what the work uses.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn submit(
         self: &Arc<Self>,
         claims: &[Arc<dyn Claim>],
@@ -153,22 +161,6 @@ impl Timeline {
             let _ = self.mark(&mut state);
         }
         outcome.map(|()| number)
-    }
-
-    /// [`Self::submit`] with no claims, if the stream is free and needs no check by the driver.
-    /// Otherwise this gives `None` and does nothing. The thread must not be in a callback.
-    #[inline(always)]
-    pub(crate) fn submit_plainly(
-        &self,
-        work: impl FnOnce(&RawStream) -> Result<()>,
-    ) -> Option<Result<u64>> {
-        let mut state = try_lock(&self.state)?;
-        // A stream that is adopted, and so may be closed or of one thread, is always exposed.
-        if self.is_exposed() | self.is_recording() {
-            return None;
-        }
-        state.submitted += 1;
-        Some(work(&self.raw).map(|()| state.submitted))
     }
 
     /// Runs a closure that queues work by itself. `finish` gets that work's number, even on a panic.
