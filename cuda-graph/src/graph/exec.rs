@@ -13,7 +13,7 @@ use crate::op::{Inherited, Layout, Lowered, Program, refuse_diverted};
 use crate::raw::{self, ExecFlags, RawExec, RawStream};
 use crate::resource::Context;
 use crate::stream::StreamHandle;
-use crate::timeline::{Claim, Ticket, Timeline};
+use crate::timeline::{Claim, Claims, Latest, Timeline};
 use crate::util::{lock, span, unlocked};
 
 /// Options for [`Graph::instantiate_with`]. All are off by default.
@@ -63,11 +63,14 @@ impl InstantiateOptions {
 /// To change it, see [`refresh`](Self::refresh), [`set`](Self::set) and [`update`](Self::update).
 pub struct GraphExec {
     pub(super) launches: Mutex<Launches>,
+    /// Launches are ordered, so when this one has finished, all have. Whatever the exec stops using
+    /// is handed to it, and a launch itself need keep nothing. It is set under `launches`.
+    pub(super) last: Latest,
     pub(super) lowered: Lowered,
     pub(super) program: Arc<Program>,
     pub(super) optimized: Option<Optimized>,
     /// What has a say in each launch. Device buffers have none, so a launch does not grow with them.
-    pub(super) claims: Vec<Arc<dyn Claim>>,
+    pub(super) claims: Claims,
     /// The numbers of the disabled ops.
     pub(super) disabled: BTreeSet<u32>,
     pub(super) flags: ExecFlags,
@@ -87,13 +90,8 @@ pub struct GraphExec {
 
 pub(super) struct Launches {
     pub(super) raw: RawExec,
-    /// Launches are ordered, so when this one has finished, all have. Whatever the exec stops using
-    /// is handed to it, and a launch itself need keep nothing.
-    pub(super) last: Ticket,
-    /// `last` is of the driver's exec from before a rebuild, which `raw` is not ordered after.
+    /// The last launch is of the driver's exec from before a rebuild, which `raw` is not ordered after.
     pub(super) rebuilt: bool,
-    /// Someone asks whether launches have finished, so each gets an event right behind it.
-    pub(super) watched: bool,
     /// The indices of the top-level kernels whose new values `raw` has yet to be given.
     pub(super) unsent: Vec<u32>,
     /// Other code has the driver's handle.
@@ -102,13 +100,14 @@ pub(super) struct Launches {
 
 impl Launches {
     #[cold]
-    fn submit_behind_last(
+    fn submit_behind(
         &mut self,
+        last: &Latest,
         timeline: &Arc<Timeline>,
         claims: &[Arc<dyn Claim>],
         work: impl FnOnce(&mut Self, &RawStream) -> Result<()>,
     ) -> Result<u64> {
-        let last = self.last.event()?;
+        let last = last.ticket().event()?;
         timeline.submit(claims, |stream| {
             last.iter().try_for_each(|event| event.hold_back(stream))?;
             work(self, stream)
@@ -162,12 +161,11 @@ impl GraphExec {
         Self {
             launches: Mutex::new(Launches {
                 raw,
-                last: Ticket::default(),
                 rebuilt: false,
-                watched: false,
                 unsent: Vec::new(),
                 exposed: false,
             }),
+            last: Latest::default(),
             lowered,
             claims: program.claims(),
             serials: [program.serial; 2],
@@ -192,7 +190,7 @@ impl GraphExec {
     /// graph uses, the driver does not take values that were [set](Self::set), or the context is lost.
     #[doc(alias = "cuGraphLaunch")]
     pub fn launch(&self, stream: &StreamHandle) -> Result<()> {
-        self.submit(stream, &self.claims, |launches, stream| {
+        self.submit(stream, self.claims.as_slice(), |launches, stream| {
             // SAFETY: the program keeps alive all that the nodes name. Whatever leaves it, by an
             // update or by our drop, goes to the ticket of the last launch.
             unsafe { launches.raw.launch(stream) }?;
@@ -227,18 +225,14 @@ impl GraphExec {
         if !launches.unsent.is_empty() {
             self.send_values(&mut launches)?;
         }
-        let number = if launches.rebuilt && !launches.last.is_on(timeline) {
-            launches.submit_behind_last(timeline, claims, work)
+        let number = if launches.rebuilt && !self.last.is_on(timeline) {
+            launches.submit_behind(&self.last, timeline, claims, work)
         } else {
             timeline.submit(claims, |stream| work(&mut launches, stream))
         }?;
-        launches.last.set(timeline, number);
-        if launches.watched {
-            // The work is queued. If this fails, a query records an event of its own.
-            let _ = launches.last.event();
-        }
+        self.last.set(timeline, number);
         drop(launches);
-        self.context.after_submission(number);
+        stream.0.after_submission(number);
         Ok(())
     }
 
@@ -248,11 +242,7 @@ impl GraphExec {
     /// answer includes the work that its stream was given between the launch and the first call.
     pub fn is_ready(&self) -> Result<bool> {
         raw::refuse_in_callback()?;
-        let mut launches = lock(&self.launches);
-        launches.watched = true;
-        let last = launches.last.clone();
-        drop(launches);
-        last.is_done().cannot("query the exec")
+        self.last.is_done().cannot("query the exec")
     }
 
     /// A second exec of the same ops, as they are now, which can run at the same time as this one.
@@ -312,7 +302,7 @@ impl GraphExec {
 
     /// Keeps `value` until the launches so far have finished.
     pub(super) fn retire(&mut self, value: impl Send + 'static) {
-        unlocked(&mut self.launches).last.hold(value);
+        self.last.hold(value);
     }
 }
 

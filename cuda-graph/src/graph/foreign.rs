@@ -218,7 +218,7 @@ impl Call {
         };
         let value = timeline.submit_foreign(|raw| launch(raw.handle()), finish)??;
         timeline.hold(submitted, Arc::clone(&value));
-        stream.context.after_submission(submitted);
+        stream.after_submission(submitted);
         Ok(ForeignOutput {
             value,
             id: OpId::EAGER,

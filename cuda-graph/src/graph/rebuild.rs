@@ -197,9 +197,8 @@ impl GraphExec {
     }
 
     fn install(&mut self, mut fresh: Self) {
-        let launches = unlocked(&mut fresh.launches);
-        let old = unlocked(&mut self.launches);
-        (launches.last, launches.watched, launches.rebuilt) = (old.last.clone(), old.watched, true);
+        fresh.last = self.last.continued();
+        unlocked(&mut fresh.launches).rebuilt = true;
         *self = fresh;
     }
 }

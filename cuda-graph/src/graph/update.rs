@@ -253,7 +253,12 @@ impl GraphExec {
             },
             Err,
         ) {
-            Ok(nodes) => Ok(Update::Updated { nodes }),
+            Ok(nodes) => {
+                if !values_only {
+                    self.swap_claims(changes);
+                }
+                Ok(Update::Updated { nodes })
+            }
             Err(reason) => self.rebuild(reason),
         };
         if outcome.is_err() {
@@ -342,23 +347,26 @@ impl GraphExec {
         Ok(nodes)
     }
 
+    /// Takes on the claims of the program's ops in place of these old ones'.
+    fn swap_claims(&mut self, old: &[(u32, Op)]) {
+        let (mut gained, mut lost) = (Vec::new(), Vec::new());
+        for (number, old) in old {
+            if let Some(new) = self.program.get(*number) {
+                new.claims(&mut gained);
+                old.claims(&mut lost);
+            }
+        }
+        gained.into_iter().for_each(|claim| self.claims.add(claim));
+        lost.iter().for_each(|claim| self.claims.remove(claim));
+    }
+
     /// Hands replaced ops to the launches that may still run them.
     fn retire_ops(&mut self, old: &mut [(u32, Op)]) {
-        let mut claims = Vec::new();
         for (number, old) in old {
-            let Some(new) = self
-                .program
-                .get(*number)
-                .filter(|new| !new.same_resources(old))
-            else {
-                continue;
-            };
-            new.claims(&mut claims);
-            old.claims(&mut claims);
-            self.retire(mem::replace(old, Op::empty()));
-        }
-        if !claims.is_empty() {
-            self.claims = self.program.claims();
+            let new = self.program.get(*number);
+            if new.is_some_and(|new| !new.same_resources(old)) {
+                self.retire(mem::replace(old, Op::empty()));
+            }
         }
     }
 }

@@ -152,7 +152,7 @@ pub(crate) fn run(stream: &StreamCore, mut op: Op) -> Result<u64> {
         Work::Kernel(call) if op.extras.is_none() => call.hand_to(&stream.timeline, number),
         _ => stream.timeline.hold(number, op),
     }
-    stream.context.after_submission(number);
+    stream.after_submission(number);
     Ok(number)
 }
 

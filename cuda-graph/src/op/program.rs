@@ -7,7 +7,7 @@ use super::{Condition, Form, Op, Work};
 use crate::error::{Error, Result};
 use crate::plan::{Dag, Footprints};
 use crate::raw::RawContext;
-use crate::timeline::Claim;
+use crate::timeline::Claims;
 
 /// Names a recorded op, in its graph and in the execs made from it.
 ///
@@ -210,11 +210,10 @@ impl Program {
         footprints
     }
 
-    pub(crate) fn claims(&self) -> Vec<Arc<dyn Claim>> {
-        let mut claims = Vec::new();
-        self.ops().for_each(|op| op.claims(&mut claims));
-        claims.sort_unstable_by_key(|claim| Arc::as_ptr(claim).addr());
-        claims.dedup_by_key(|claim| Arc::as_ptr(claim).addr());
+    pub(crate) fn claims(&self) -> Claims {
+        let (mut all, mut claims) = (Vec::new(), Claims::default());
+        self.ops().for_each(|op| op.claims(&mut all));
+        all.into_iter().for_each(|claim| claims.add(claim));
         claims
     }
 

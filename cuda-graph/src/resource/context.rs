@@ -10,7 +10,6 @@ use super::slots::Slots;
 use super::streams::Streams;
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::raw::{self, Block, BlockKind, Device, Heap, Owned, RawContext};
-use crate::timeline::TIDY_INTERVAL;
 use crate::util::{OnDrop, lock};
 
 /// The live contexts, by driver handle.
@@ -221,32 +220,27 @@ impl Context {
         }
     }
 
-    /// Every so many submissions, releases what finished work held. It never waits.
-    #[inline]
-    pub(crate) fn after_submission(&self, number: u64) {
-        if number.is_multiple_of(TIDY_INTERVAL) {
-            self.streams().tidy(false);
-            raw::drop_deferred();
-        }
-    }
-
-    pub(crate) fn after_wait(&self) {
-        if self.heap().wants_flush() || self.streams().any_dropped() {
-            self.collect();
-        } else {
-            raw::drop_deferred();
-        }
+    /// Releases what finished work held, on every stream. It waits for none of them.
+    pub(super) fn release_finished(&self) {
+        self.streams().holders().for_each(|it| it.look());
+        self.streams().remove_finished();
+        raw::drop_deferred();
     }
 
     /// Releases what finished work held and, if no stream is busy, what would otherwise stall.
-    pub(crate) fn collect(&self) {
-        raw::drop_deferred();
-        self.streams().tidy(self.heap().wants_flush());
-        let idle = self.streams().remove_dropped();
-        if idle && self.heap().wants_flush() {
+    pub(crate) fn after_wait(&self) {
+        self.release_finished();
+        if self.heap().wants_flush() && self.streams().are_idle() {
             // Nothing can be done about a failed free, and the caller asked for something else.
             let _ = self.heap().flush();
         }
+    }
+
+    /// The housekeeping before an allocation.
+    pub(crate) fn collect(&self) {
+        self.after_wait();
+        // A loop that allocates at each step should get its memory back step by step.
+        self.streams().holders().for_each(|it| it.ask_for_mark());
     }
 
     /// Allocates `bytes`, which is not zero, making room first if it has to.
@@ -261,8 +255,8 @@ impl Context {
                 return Err(error);
             }
             // Queued work may be all that holds dropped buffers.
-            self.streams().drain(|timeline| !timeline.holds_nothing());
-            raw::drop_deferred();
+            self.streams().drain_holders();
+            self.release_finished();
             heap.trim()?;
             heap.allocate(kind, bytes)
         })
@@ -274,7 +268,7 @@ impl Drop for Shared {
         let mut remains = Some((mem::take(&mut self.streams), mem::take(&mut self.slots)));
         let finish = OnDrop(move || {
             if let Some((streams, _)) = &remains {
-                streams.drain(|_| true);
+                streams.drain_all();
             }
             remains = None;
             raw::drop_deferred();

@@ -1,5 +1,6 @@
 //! Pinned host memory, and the guard that keeps the host and the device apart.
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, RangeBounds};
 use std::ptr::NonNull;
@@ -12,7 +13,7 @@ use super::memory::{Place, Sealed, bytes_of};
 use super::{Context, Memory, Span, Storage};
 use crate::error::{Attempt, Error, ErrorKind, Result};
 use crate::raw::{self, BlockKind};
-use crate::timeline::{Claim, Ticket, Timeline};
+use crate::timeline::{Claim, Ticket, Timeline, TimelineId};
 use crate::util::lock;
 
 /// Elements of `T` in page-locked host memory, which copies reach without waiting for the host.
@@ -43,7 +44,30 @@ pub struct PinnedBuffer<T> {
 pub(super) struct Gate {
     locked: bool,
     /// The last use on each stream.
-    uses: Vec<Ticket>,
+    uses: BTreeMap<TimelineId, Ticket>,
+    /// How many uses there may be before those on streams that are gone are swept out.
+    room: usize,
+}
+
+impl Gate {
+    fn check_unlocked(&self) -> Result<()> {
+        match self.locked {
+            true => Err(Error::new(ErrorKind::Busy, "another `PinnedGuard` has it")),
+            false => Ok(()),
+        }
+    }
+
+    fn any_use(&mut self) -> Option<(TimelineId, Ticket)> {
+        let (&id, ticket) = self.uses.last_key_value()?;
+        Some((id, ticket.clone()))
+    }
+
+    /// Locks the gate, or gives a use that is in the way.
+    fn lock_unless_used(&mut self) -> Result<Option<(TimelineId, Ticket)>> {
+        self.check_unlocked()?;
+        self.locked = self.uses.is_empty();
+        Ok(self.any_use())
+    }
 }
 
 impl Claim for Memory {
@@ -56,16 +80,12 @@ impl Claim for Memory {
             let message = format_args!("the host has locked {self}; drop its `PinnedGuard` first");
             return Err(Error::new(ErrorKind::Busy, message));
         }
-        let uses = &mut gate.uses;
-        let at = uses
-            .iter()
-            .position(|ticket| ticket.is_on(timeline))
-            .unwrap_or_else(|| {
-                uses.retain(|ticket| !ticket.is_gone());
-                uses.push(Ticket::default());
-                uses.len() - 1
-            });
-        uses[at].set(timeline, number);
+        if gate.uses.len() > gate.room {
+            gate.uses.retain(|_, ticket| !ticket.is_gone());
+            gate.room = 2 * gate.uses.len();
+        }
+        let ticket = gate.uses.entry(timeline.id()).or_default();
+        ticket.set(timeline, number);
         Ok(())
     }
 
@@ -161,30 +181,37 @@ impl<T: Pod> PinnedBuffer<T> {
     ///
     /// [`ErrorKind::Busy`] if another guard lives.
     pub fn lock(&self) -> Result<PinnedGuard<'_, T>> {
-        self.acquire(Ticket::wait)
-    }
-
-    /// Like [`Self::lock`], but fails with [`ErrorKind::Busy`] where that would wait.
-    pub fn try_lock(&self) -> Result<PinnedGuard<'_, T>> {
-        self.acquire(|ticket| match ticket.is_done()? {
-            true => Ok(()),
-            false => Err(Error::new(ErrorKind::Busy, "queued work still uses it")),
-        })
-    }
-
-    fn acquire(&self, settle: impl Fn(&Ticket) -> Result<()>) -> Result<PinnedGuard<'_, T>> {
         let acquire = || {
             raw::refuse_in_callback()?;
-            if self.with_gate(|gate| std::mem::replace(&mut gate.locked, true)) {
-                return Err(Error::new(ErrorKind::Busy, "another `PinnedGuard` has it"));
-            }
+            self.with_gate(|gate| gate.check_unlocked().map(|()| gate.locked = true))?;
             // No use can be added now, and an error unlocks by dropping the guard.
             let guard = PinnedGuard { buffer: self };
-            while let Some(ticket) = self.with_gate(|gate| gate.uses.last().cloned()) {
-                settle(&ticket)?;
-                self.with_gate(|gate| gate.uses.pop());
+            while let Some((id, ticket)) = self.with_gate(Gate::any_use) {
+                ticket.wait()?;
+                self.with_gate(|gate| gate.uses.remove(&id));
             }
             Ok(guard)
+        };
+        acquire().cannot(format_args!("lock {}", self.span.memory))
+    }
+
+    /// Like [`Self::lock`], but fails with [`ErrorKind::Busy`] where that would wait. A try that
+    /// fails holds up no work.
+    pub fn try_lock(&self) -> Result<PinnedGuard<'_, T>> {
+        let acquire = || {
+            raw::refuse_in_callback()?;
+            while let Some((id, ticket)) = self.with_gate(Gate::lock_unless_used)? {
+                if !ticket.is_done()? {
+                    return Err(Error::new(ErrorKind::Busy, "queued work still uses it"));
+                }
+                self.with_gate(|gate| {
+                    // The stream may have used the memory again meanwhile.
+                    if gate.uses.get(&id) == Some(&ticket) {
+                        gate.uses.remove(&id);
+                    }
+                });
+            }
+            Ok(PinnedGuard { buffer: self })
         };
         acquire().cannot(format_args!("lock {}", self.span.memory))
     }

@@ -1,14 +1,16 @@
-//! A context's list of streams, which outlives their handles until their work has finished.
+//! A context's streams, which outlive their handles until their work has finished.
 
-use std::mem;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::ThreadId;
+use std::{iter, mem};
 
 use super::Context;
 use super::slots::Slots;
 use crate::error::Result;
 use crate::raw::{self, Owned, RawStream};
-use crate::timeline::Timeline;
+use crate::timeline::{Holders, Timeline, TimelineId};
 use crate::util::lock;
 
 /// What all handles of one stream share.
@@ -26,13 +28,13 @@ impl StreamCore {
     pub(crate) fn new(context: &Context, priority: i32) -> Result<Arc<Self>> {
         raw::refuse_in_callback()?;
         context.collect();
-        let timeline = Timeline::new(RawStream::new(context.raw(), priority)?, None);
-        Ok(Entry::add(
-            &mut lock(&context.streams().0),
-            context,
-            timeline,
-            false,
-        ))
+        Self::make(context, priority, false)
+    }
+
+    fn make(context: &Context, priority: i32, scratch: bool) -> Result<Arc<Self>> {
+        let (streams, raw) = (context.streams(), RawStream::new(context.raw(), priority)?);
+        let timeline = Timeline::new(raw, None, &streams.holders);
+        Ok(lock(&streams.table).add(context, timeline, scratch))
     }
 
     /// Two adoptions of one stream must share one lock and one state. `owns` tells whether dropping
@@ -43,12 +45,14 @@ impl StreamCore {
         home: Option<ThreadId>,
         owns: bool,
     ) -> Arc<Self> {
-        let timeline = Timeline::new(raw, home);
-        let mut entries = lock(&context.streams().0);
-        let same = |entry: &&mut Entry| {
-            entry.timeline.raw().handle() == timeline.raw().handle() && entry.timeline.is_at_home()
-        };
-        let known = entries.iter_mut().filter(same).find_map(|entry| {
+        let streams = context.streams();
+        // Streams that are adopted and given back must not pile up either.
+        streams.remove_finished();
+        let timeline = Timeline::new(raw, home, &streams.holders);
+        let mut table = lock(&streams.table);
+        let id = table.by_handle.get(&handle_of(&timeline)).copied();
+        let known = id.and_then(|id| {
+            let entry = table.entries.get_mut(&id)?;
             let core = entry.core.upgrade()?;
             // The first adoption may be a borrow that ends before this one.
             if owns && entry.timeline.raw().is_adopted() {
@@ -56,32 +60,38 @@ impl StreamCore {
             }
             Some(core)
         });
-        known.unwrap_or_else(|| Entry::add(&mut entries, context, Arc::clone(&timeline), false))
+        known.unwrap_or_else(|| table.add(context, Arc::clone(&timeline), false))
     }
 
     /// A stream that no one else has, to record on. It is reused once the result is dropped.
     pub(crate) fn scratch(context: &Context) -> Result<Arc<Self>> {
         raw::refuse_in_callback()?;
-        // While one has work of a user's to track, housekeeping could record into a capture of it.
-        let free = |entry: &&mut Entry| {
-            entry.scratch && entry.core.strong_count() == 0 && entry.timeline.is_known_idle()
-        };
-        if let Some(entry) = lock(&context.streams().0).iter_mut().find(free) {
-            return Ok(entry.lend(context));
+        let spare = lock(&context.streams().table).lend_spare(context);
+        spare.map_or_else(|| Self::make(context, 0, true), Ok)
+    }
+
+    /// Every so many submissions, releases what finished work held.
+    #[inline(always)]
+    pub(crate) fn after_submission(&self, number: u64) {
+        if self.timeline.takes_look(number) {
+            self.look();
         }
-        let timeline = Timeline::new(RawStream::new(context.raw(), 0)?, None);
-        Ok(Entry::add(
-            &mut lock(&context.streams().0),
-            context,
-            timeline,
-            true,
-        ))
+    }
+
+    #[cold]
+    fn look(&self) {
+        // A stream that holds nothing still has events to retire.
+        if self.timeline.holds_nothing() {
+            self.timeline.read_marks();
+        }
+        self.context.release_finished();
     }
 }
 
 impl Drop for StreamCore {
     fn drop(&mut self) {
         self.timeline.close();
+        lock(&self.context.streams().table).take_back(self.timeline.id());
     }
 }
 
@@ -95,24 +105,6 @@ struct Entry {
 }
 
 impl Entry {
-    fn add(
-        entries: &mut Vec<Self>,
-        context: &Context,
-        timeline: Arc<Timeline>,
-        scratch: bool,
-    ) -> Arc<StreamCore> {
-        let mut entry = Self {
-            slots: Arc::default(),
-            timeline,
-            twins: Vec::new(),
-            core: Weak::new(),
-            scratch,
-        };
-        let core = entry.lend(context);
-        entries.push(entry);
-        core
-    }
-
     fn lend(&mut self, context: &Context) -> Arc<StreamCore> {
         let (timeline, slots) = (Arc::clone(&self.timeline), Arc::clone(&self.slots));
         let core = Arc::new(StreamCore {
@@ -122,10 +114,6 @@ impl Entry {
         });
         self.core = Arc::downgrade(&core);
         core
-    }
-
-    fn is_dropped(&self) -> bool {
-        !self.scratch && self.core.strong_count() == 0
     }
 }
 
@@ -143,50 +131,151 @@ impl Drop for Entry {
     }
 }
 
+/// A driver's handle, and the thread on which it means that stream, if there is only one.
+type Handle = (usize, Option<ThreadId>);
+
+fn handle_of(timeline: &Timeline) -> Handle {
+    (timeline.raw().handle().addr(), timeline.home())
+}
+
 #[derive(Default)]
-pub(super) struct Streams(Mutex<Vec<Entry>>);
+struct Table {
+    entries: BTreeMap<TimelineId, Entry>,
+    /// The entry that was lent last for each handle.
+    by_handle: HashMap<Handle, TimelineId>,
+    /// Streams with no handle left, which go once their work has finished.
+    dropped: BTreeSet<TimelineId>,
+    /// Scratch streams that no one has.
+    spare: BTreeSet<TimelineId>,
+}
+
+impl Table {
+    fn add(
+        &mut self,
+        context: &Context,
+        timeline: Arc<Timeline>,
+        scratch: bool,
+    ) -> Arc<StreamCore> {
+        let id = timeline.id();
+        self.by_handle.insert(handle_of(&timeline), id);
+        let entry = Entry {
+            slots: Arc::default(),
+            timeline,
+            twins: Vec::new(),
+            core: Weak::new(),
+            scratch,
+        };
+        self.entries.entry(id).or_insert(entry).lend(context)
+    }
+
+    fn lend_spare(&mut self, context: &Context) -> Option<Arc<StreamCore>> {
+        // While one has work of a user's to track, housekeeping could break a capture of it.
+        let is_free = |id: &&TimelineId| self.timeline(**id).is_some_and(|it| it.is_at_rest());
+        let id = *self.spare.iter().find(is_free)?;
+        self.spare.remove(&id);
+        let entry = self.entries.get_mut(&id)?;
+        self.by_handle.insert(handle_of(&entry.timeline), id);
+        Some(entry.lend(context))
+    }
+
+    fn take_back(&mut self, id: TimelineId) {
+        match self.entries.get(&id).is_some_and(|entry| entry.scratch) {
+            true => self.spare.insert(id),
+            false => self.dropped.insert(id),
+        };
+    }
+
+    fn timeline(&self, id: TimelineId) -> Option<&Arc<Timeline>> {
+        self.entries.get(&id).map(|entry| &entry.timeline)
+    }
+
+    fn remove(&mut self, id: TimelineId) -> Option<Entry> {
+        self.dropped.remove(&id);
+        let entry = self.entries.remove(&id)?;
+        let handle = handle_of(&entry.timeline);
+        if self.by_handle.get(&handle) == Some(&id) {
+            self.by_handle.remove(&handle);
+        }
+        Some(entry)
+    }
+}
+
+/// Timelines are visited outside the locks, since releasing runs users' destructors.
+#[derive(Default)]
+pub(super) struct Streams {
+    table: Mutex<Table>,
+    holders: Arc<Holders>,
+    /// The stream that was last found busy, and so most likely still is.
+    busy: AtomicU64,
+}
 
 impl Streams {
-    /// Visits the timelines outside the lock, since releasing runs users' destructors.
-    fn each(&self, mut visit: impl FnMut(&Timeline, bool)) {
-        let get = |index: usize| {
-            lock(&self.0)
-                .get(index)
-                .map(|entry| (Arc::clone(&entry.timeline), entry.core.strong_count() == 0))
-        };
-        for (timeline, unused) in (0..).map_while(get) {
-            visit(&timeline, unused);
+    /// The timelines of a set of ids that may change meanwhile, from `start` on.
+    fn walk(
+        &self,
+        mut start: TimelineId,
+        first_from: impl Fn(TimelineId) -> Option<TimelineId>,
+    ) -> impl Iterator<Item = Arc<Timeline>> {
+        let ids = iter::from_fn(move || first_from(start).inspect(|id| start = id + 1));
+        ids.filter_map(|id| lock(&self.table).timeline(id).cloned())
+    }
+
+    fn all_from(&self, start: TimelineId) -> impl Iterator<Item = Arc<Timeline>> {
+        self.walk(start, |id| {
+            Some(*lock(&self.table).entries.range(id..).next()?.0)
+        })
+    }
+
+    pub(super) fn holders(&self) -> impl Iterator<Item = Arc<Timeline>> {
+        self.walk(0, |id| self.holders.first_from(id))
+    }
+
+    fn dropped(&self) -> impl Iterator<Item = Arc<Timeline>> {
+        self.walk(0, |id| {
+            lock(&self.table).dropped.range(id..).next().copied()
+        })
+    }
+
+    /// Destroys the dropped streams whose work has finished, and the values in their slots.
+    pub(super) fn remove_finished(&self) {
+        for timeline in self.dropped().filter(|it| has_finished(it)) {
+            let entry = lock(&self.table).remove(timeline.id());
+            drop(entry);
         }
     }
 
-    pub(super) fn tidy(&self, thorough: bool) {
-        self.each(|timeline, unused| timeline.tidy(thorough || unused));
+    /// Whether all work that we have queued has finished.
+    pub(super) fn are_idle(&self) -> bool {
+        let suspect = self.all_from(self.busy.load(Ordering::Relaxed)).take(1);
+        let busy = suspect.chain(self.all_from(0)).find(|it| !has_finished(it));
+        busy.inspect(|it| self.busy.store(it.id(), Ordering::Relaxed))
+            .is_none()
     }
 
-    pub(super) fn drain(&self, wanted: impl Fn(&Timeline) -> bool) {
-        self.each(|timeline, _| {
-            if wanted(timeline) {
-                // A timeline that could not be waited for keeps what it holds.
-                let _ = timeline.drain();
-            }
-        });
-    }
-
-    pub(super) fn any_dropped(&self) -> bool {
-        lock(&self.0).iter().any(Entry::is_dropped)
-    }
-
-    /// Destroys dropped streams whose work has finished, and tells whether all streams are idle.
-    pub(super) fn remove_dropped(&self) -> bool {
-        let mut entries = lock(&self.0);
-        let idle = entries.iter().all(|entry| entry.timeline.is_known_idle());
-        // Destroying a library's handle may wait for the whole device.
-        let finished = |entry: &mut Entry| {
-            entry.is_dropped() && entry.timeline.is_known_idle() && (idle || entry.slots.is_empty())
+    /// Waits for the streams that may be keeping memory which no one else has.
+    pub(super) fn drain_holders(&self) {
+        let has_slots = |timeline: &Arc<Timeline>| {
+            let entries = &lock(&self.table).entries;
+            (entries.get(&timeline.id())).is_some_and(|entry| !entry.slots.is_empty())
         };
-        let removed: Vec<Entry> = entries.extract_if(.., finished).collect();
-        drop(entries);
-        drop(removed);
-        idle
+        drain(self.holders().chain(self.dropped().filter(has_slots)));
+    }
+
+    pub(super) fn drain_all(&self) {
+        drain(self.all_from(0));
+    }
+}
+
+fn has_finished(timeline: &Timeline) -> bool {
+    if !timeline.is_known_idle() {
+        timeline.look();
+    }
+    timeline.is_known_idle()
+}
+
+fn drain(timelines: impl Iterator<Item = Arc<Timeline>>) {
+    for timeline in timelines {
+        // A timeline that could not be waited for keeps what it holds.
+        let _ = timeline.drain();
     }
 }

@@ -45,7 +45,34 @@ impl StreamHandle {
         Ok(())
     }
 
-    /// Whether all work on the stream has finished.
+    /// Makes later work on this stream wait for the work that is on `earlier` now. The host does not
+    /// wait.
+    ///
+    /// This does what recording an [`Event`](crate::Event) and waiting for it does, and can also
+    /// follow another thread's [per-thread stream](Context::per_thread_stream), as far as this
+    /// crate's last op or launch there.
+    ///
+    /// # Errors
+    ///
+    /// One of the streams is capturing, or they are of different contexts.
+    #[doc(alias = "cuStreamWaitEvent", alias = "wait_stream")]
+    pub fn follow(&self, earlier: &Self) -> Result<()> {
+        let follow = || {
+            crate::raw::refuse_in_callback()?;
+            op::refuse_diverted(&self.0).and_then(|()| op::refuse_diverted(&earlier.0))?;
+            self.context()
+                .check_owns("stream", earlier.context().raw())?;
+            let end = earlier.0.timeline.event_at_end()?;
+            self.0.timeline.submit(&[], |raw| {
+                end.iter().try_for_each(|event| event.hold_back(raw))
+            })
+        };
+        let number = follow().cannot("follow a stream")?;
+        self.0.after_submission(number);
+        Ok(())
+    }
+
+    /// Whether all work on the stream has finished. This does not wait.
     #[doc(alias = "cuStreamQuery")]
     pub fn is_idle(&self) -> Result<bool> {
         self.0.timeline.is_idle().cannot("query the stream")
@@ -101,8 +128,8 @@ impl StreamHandle {
 
     /// The stream's one value of type `T`, such as a cuBLAS handle, made by `init` on first use.
     ///
-    /// It is dropped before the stream, once that cannot stall other work. Otherwise this is like
-    /// [`Context::slot`].
+    /// Once the stream has been dropped and its work has finished, a later call on the context drops
+    /// the value, and then the stream. Otherwise this is like [`Context::slot`].
     pub fn slot<T: Send + Sync + 'static>(&self, init: impl FnOnce() -> Result<T>) -> Result<&T> {
         self.0.slots.get_or_init(self.context().raw(), init)
     }
@@ -119,7 +146,7 @@ impl StreamHandle {
     /// capture fail.
     ///
     /// Begin or end a capture of your own on it only while no other thread uses this context: any
-    /// of our calls may record an event on the stream.
+    /// of our calls may query the stream, or record an event on it.
     pub fn as_raw(&self) -> CUstream {
         if self.0.timeline.is_recording()
             && let Some(recorder) = self.target().recorder()

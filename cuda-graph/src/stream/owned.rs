@@ -71,7 +71,7 @@ impl Stream {
     ///
     /// `stream` stays valid until the result and all its handles have been dropped. It is enough
     /// that `owner` keeps it valid. Other code does not begin or end a capture on it during one of
-    /// our calls on this context, on any thread: any of them may record an event on it.
+    /// our calls on this context, on any thread: any of them may query it or record on it.
     pub unsafe fn from_raw(
         context: &Context,
         stream: CUstream,

@@ -1,10 +1,10 @@
 //! How a resource learns which submission uses it.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::collections::hash_map::{Entry, HashMap};
+use std::sync::{Arc, Mutex};
 
-use super::{TIDY_INTERVAL, Timeline};
+use super::Timeline;
 use crate::error::{Error, Result};
-use crate::raw::RawEvent;
 use crate::util::lock;
 
 /// A resource that has a say in each submission that uses it.
@@ -18,63 +18,49 @@ pub(crate) trait Claim: Send + Sync {
     }
 }
 
-/// One submission. A timeline outlives its work, so a ticket of one that is gone is done.
-#[derive(Clone, Default)]
-pub(crate) struct Ticket {
-    timeline: Weak<Timeline>,
-    number: u64,
+/// The claims of many ops, each once. Changing an op costs as much as that op has claims.
+#[derive(Default)]
+pub(crate) struct Claims {
+    list: Vec<Arc<dyn Claim>>,
+    by_address: HashMap<usize, Listed>,
 }
 
-impl Ticket {
+struct Listed {
+    index: usize,
+    /// How many more times it has been added than removed.
+    count: usize,
+}
+
+fn address(claim: &Arc<dyn Claim>) -> usize {
+    Arc::as_ptr(claim).addr()
+}
+
+impl Claims {
     #[inline]
-    pub(crate) fn set(&mut self, timeline: &Arc<Timeline>, number: u64) {
-        if !self.is_on(timeline) {
-            self.timeline = Arc::downgrade(timeline);
-        }
-        self.number = number;
+    pub(crate) fn as_slice(&self) -> &[Arc<dyn Claim>] {
+        &self.list
     }
 
-    #[inline]
-    pub(crate) fn is_on(&self, timeline: &Arc<Timeline>) -> bool {
-        std::ptr::eq(self.timeline.as_ptr(), Arc::as_ptr(timeline))
+    pub(crate) fn add(&mut self, claim: Arc<dyn Claim>) {
+        let listed = self.by_address.entry(address(&claim)).or_insert_with(|| {
+            let index = self.list.len();
+            self.list.push(claim);
+            Listed { index, count: 0 }
+        });
+        listed.count += 1;
     }
 
-    pub(crate) fn is_gone(&self) -> bool {
-        self.timeline.strong_count() == 0
-    }
-
-    pub(crate) fn timeline(&self) -> Option<Arc<Timeline>> {
-        self.timeline.upgrade()
-    }
-
-    pub(crate) fn is_done(&self) -> Result<bool> {
-        self.timeline()
-            .map_or(Ok(true), |timeline| timeline.is_done(self.number))
-    }
-
-    pub(crate) fn wait(&self) -> Result<()> {
-        let Some(timeline) = self.timeline() else {
-            return Ok(());
+    pub(crate) fn remove(&mut self, claim: &Arc<dyn Claim>) {
+        let Entry::Occupied(mut listed) = self.by_address.entry(address(claim)) else {
+            return;
         };
-        timeline.wait(self.number)?;
-        timeline.failure().take()
-    }
-
-    /// An event for another stream to wait on, unless the work is known to have finished.
-    pub(crate) fn event(&self) -> Result<Option<Arc<RawEvent>>> {
-        let Some(timeline) = self.timeline() else {
-            return Ok(None);
-        };
-        Ok(timeline.event_after(self.number)?.map(|mark| mark.1))
-    }
-
-    /// Keeps `value` until the submission has finished.
-    pub(crate) fn hold(&self, value: impl Send + 'static) {
-        if let Some(timeline) = self.timeline() {
-            timeline.hold(self.number, value);
-            // No submission may follow, and then nothing else would look at the stream.
-            if (timeline.held.len() as u64 + 1).is_multiple_of(TIDY_INTERVAL) {
-                timeline.tidy(false);
+        listed.get_mut().count -= 1;
+        if listed.get().count == 0 {
+            let index = listed.remove().index;
+            self.list.swap_remove(index);
+            if let Some(moved) = self.list.get(index) {
+                let moved = self.by_address.entry(address(moved));
+                moved.and_modify(|listed| listed.index = index);
             }
         }
     }
