@@ -13,6 +13,7 @@
 
 use cuda_graph_ptx::analysis::Analysis;
 use cuda_graph_ptx::image::{self, Image};
+use cuda_graph_ptx::ir::{Function, StatementKind};
 use cuda_graph_ptx::rewrite::wait::{self, Trigger, add_waits, verdict};
 use cuda_graph_ptx::{parse, verify};
 
@@ -67,7 +68,26 @@ fn check_rewrite(original: &Analysis, trigger: Trigger) {
             verdict(&copy, &before.name),
             verdict(original, &before.name)
         );
+        check_preamble(copy.functions(&before.name).expect("it is a kernel")[0]);
         (before.line, before.waits) = (after.line, true);
         assert_eq!(before, after);
     }
+}
+
+/// Nothing above the wait touches memory, leaves the straight line, or computes with floats.
+fn check_preamble(kernel: &Function) {
+    for statement in kernel.statements() {
+        let StatementKind::Instruction(it) = &statement.kind else {
+            continue;
+        };
+        match it.opcode {
+            "griddepcontrol" if it.has("wait") => return,
+            "griddepcontrol" | "cvta" => {}
+            "ld" => assert!(it.has("param") || it.has("param::entry")),
+            "mov" | "add" | "sub" | "mul" | "mad" | "shl" | "shr" | "and" | "or" | "setp"
+            | "cvt" => assert!(!it.modifiers.iter().any(|it| it.contains(['f', 'c']))),
+            opcode => panic!("`{opcode}` is above the wait"),
+        }
+    }
+    panic!("the kernel does not wait");
 }

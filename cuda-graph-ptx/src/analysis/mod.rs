@@ -5,7 +5,7 @@
 
 mod entries;
 mod references;
-mod scope;
+pub(crate) mod scope;
 pub(crate) mod symbols;
 mod variables;
 

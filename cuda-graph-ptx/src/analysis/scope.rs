@@ -9,7 +9,7 @@ use super::symbols::SymbolId;
 
 /// What a name that a function declares stands for.
 #[derive(Clone, Copy)]
-pub(super) enum Binding {
+pub(crate) enum Binding {
     /// A register, a parameter, a local or a label: nothing that two threads share.
     Private,
     Symbol(SymbolId),
@@ -23,7 +23,7 @@ enum Undo<'a> {
 
 /// Each lookup takes constant time, however deep the scopes are.
 #[derive(Default)]
-pub(super) struct Scopes<'a> {
+pub(crate) struct Scopes<'a> {
     names: HashMap<&'a str, Binding>,
     /// For each stem, the size of the largest family in scope.
     families: HashMap<&'a str, u32>,
@@ -33,11 +33,11 @@ pub(super) struct Scopes<'a> {
 }
 
 impl<'a> Scopes<'a> {
-    pub(super) fn open(&mut self) {
+    pub(crate) fn open(&mut self) {
         self.starts.push(self.undo.len());
     }
 
-    pub(super) fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         let start = self.starts.pop().unwrap_or(0);
         for undo in self.undo.drain(start..).rev() {
             match undo {
@@ -48,19 +48,19 @@ impl<'a> Scopes<'a> {
         }
     }
 
-    pub(super) fn declare(&mut self, name: &'a str, binding: Binding) {
+    pub(crate) fn declare(&mut self, name: &'a str, binding: Binding) {
         let outer = self.names.insert(name, binding);
         self.undo.push(Undo::Name(name, outer));
     }
 
-    pub(super) fn declare_family(&mut self, stem: &'a str, size: u32) {
+    pub(crate) fn declare_family(&mut self, stem: &'a str, size: u32) {
         let largest = self.families.entry(stem).or_default();
         self.undo.push(Undo::Family(stem, *largest));
         *largest = size.max(*largest);
     }
 
     /// A doubt is settled against the family, since that can only add to what a kernel reaches.
-    pub(super) fn find(&self, name: &str) -> Option<Binding> {
+    pub(crate) fn find(&self, name: &str) -> Option<Binding> {
         let single = self.names.get(name).copied();
         single.or_else(|| self.is_in_family(name).then_some(Binding::Private))
     }

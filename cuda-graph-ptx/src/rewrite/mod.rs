@@ -2,4 +2,5 @@
 
 mod extract;
 mod hoisting;
+mod preamble;
 pub mod wait;

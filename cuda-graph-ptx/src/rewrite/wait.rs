@@ -1,7 +1,8 @@
 //! Makes kernels fit to run behind a programmatic edge.
 //!
 //! Such an edge lets a kernel start before the one ahead of it has finished. The kernel must then
-//! run `griddepcontrol.wait` before it touches memory, so the rewrite puts that at its top.
+//! run `griddepcontrol.wait` before it touches memory, so the rewrite puts that near its top:
+//! after it has read its arguments and done the integer arithmetic that it begins with.
 //!
 //! The new text is loaded as a second module beside the user's. A kernel is refused if the copy
 //! could behave differently, or if not all the code that it can reach is known.
@@ -9,7 +10,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use super::{extract::extract, hoisting};
+use super::{extract::extract, hoisting, preamble};
 use crate::analysis::Analysis;
 use crate::analysis::symbols::{Symbol, Symbols, Use};
 use crate::ir::{Function, ItemKind, StatementKind};
@@ -27,6 +28,9 @@ const OLDEST_TARGET: u32 = 70;
 /// The special register that the loop around a wait tests. A user's declaration can hide it, and
 /// the assembler would then see a constant and remove the loop.
 const LOOP_REGISTER: &str = "%smid";
+
+/// The names in the prologue. No declaration of one is left above it.
+const PROLOGUE_NAMES: [&str; 4] = [LOOP_REGISTER, "%wait_sm", "%wait_again", "$L__wait"];
 
 const CLUSTER_ATTRIBUTES: [&str; 3] = ["explicitcluster", "reqnctapercluster", "blocksareclusters"];
 
@@ -201,26 +205,28 @@ pub fn add_waits<'a>(
     Ok(module.to_string())
 }
 
-/// Puts the wait and the trigger at the top of a kernel.
+/// Puts the wait and the trigger after a kernel's preamble.
 fn add_prologue(kernel: &mut Function, trigger: Trigger, verdict: Verdict) {
-    let wait = match trigger {
-        Trigger::None => "griddepcontrol.wait;",
-        Trigger::BeforeWait => "griddepcontrol.launch_dependents; griddepcontrol.wait;",
-        Trigger::AfterWait => "griddepcontrol.wait; griddepcontrol.launch_dependents;",
-    };
+    let plain = "griddepcontrol.wait;";
     // The assembler does not move a `.nc` load up past a loop, and cannot tell that no
-    // multiprocessor has this number. The scope ends before the user's code begins, so its names
-    // neither clash with the user's nor hide them.
+    // multiprocessor has this number. The test comes first so that it overlaps with the kernel
+    // ahead. The scope keeps its names from clashing with the user's, or hiding them.
     let looped = format!(
         "{{ .reg .b32 %wait_sm; .reg .pred %wait_again;
-            $L__wait: {wait}
-            mov.u32 %wait_sm, {LOOP_REGISTER};
+            $L__wait: mov.u32 %wait_sm, {LOOP_REGISTER};
             setp.eq.u32 %wait_again, %wait_sm, 0xffffffff;
+            {plain}
             @%wait_again bra.uni $L__wait; }}"
     );
-    let prologue = if verdict.has_nc_loads { &looped } else { wait };
-    let prologue = parse_body(&format!("{{ {prologue} }}")).expect("the prologue is valid PTX");
+    let wait = if verdict.has_nc_loads { &looped } else { plain };
+    let prologue = match trigger {
+        Trigger::None => format!("{{ {wait} }}"),
+        Trigger::BeforeWait => format!("{{ griddepcontrol.launch_dependents; {wait} }}"),
+        Trigger::AfterWait => format!("{{ {wait} griddepcontrol.launch_dependents; }}"),
+    };
+    let prologue = parse_body(&prologue).expect("the prologue is valid PTX");
+    let place = preamble::length(kernel, &PROLOGUE_NAMES);
     if let Some(body) = &mut kernel.body {
-        body.splice(..0, prologue);
+        body.splice(place..place, prologue);
     }
 }

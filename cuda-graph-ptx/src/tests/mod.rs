@@ -3,6 +3,7 @@
 mod analysis;
 mod growth;
 mod image;
+mod preamble;
 mod random;
 mod syntax;
 mod verify;

@@ -243,7 +243,13 @@ fn random_modules_get_exactly_the_expected_edits_and_verdicts() {
             let mut found = bodies(&parse(&edited.unwrap()).unwrap());
             let body = &mut found.last_mut().unwrap().1;
             let added = body.len() - expected.last().unwrap().1.len();
-            let prologue: String = body.drain(..added).collect();
+            let first = if has_nc_loads {
+                "{.reg .b32 %wait_sm"
+            } else {
+                "griddepcontrol"
+            };
+            let start = body.find(first).unwrap();
+            let prologue: String = body.drain(start..start + added).collect();
             assert_eq!(found, expected, "seed {seed}");
             assert!(prologue.contains("griddepcontrol.wait;"), "seed {seed}");
             assert_eq!(prologue.contains("bra"), has_nc_loads, "seed {seed}");

@@ -34,6 +34,20 @@ fn the_trigger_goes_where_it_is_asked_for() {
 }
 
 #[test]
+fn the_trigger_stays_outside_the_loop() {
+    let analysis = analyse(&with_kernel("", "ld.global.nc.u32 %r, [%a];"));
+    for (trigger, expected) in [
+        (Trigger::BeforeWait, "{griddepcontrol.launch_dependents;{"),
+        (Trigger::AfterWait, "}griddepcontrol.launch_dependents;ld"),
+    ] {
+        let edited = add_waits(&analysis, ["k"], trigger).unwrap();
+        let edited = edited.replace(['\n', '\t'], "");
+        assert!(edited.contains(expected), "{edited}");
+        assert_eq!(edited.matches("launch_dependents").count(), 1);
+    }
+}
+
+#[test]
 fn version_and_target_are_only_raised() {
     let edit = |text| edit(&format!("{text} .entry k() {{}}"), &["k"]);
     let raised = edit(".version 7.5 .target sm_75, debug").unwrap();
@@ -154,7 +168,7 @@ fn a_debug_module_stays_one_and_keeps_its_lines_but_no_other_dwarf() {
         .entry k() { .loc 1 2 3 ret; }
         .section .debug_info { .b64 $L__begin } .section .debug_loc { .b8 0 }"#;
     let expected = ".version 8.0\n.target sm_90, debug\n.file 1 \"a.cu\"\n\n\
-        .entry k()\n{\n\tgriddepcontrol.wait;\n\t.loc 1 2 3\n\tret;\n}\n\
+        .entry k()\n{\n\t.loc 1 2 3\n\tgriddepcontrol.wait;\n\tret;\n}\n\
         .section .debug_abbrev\n{\n}\n.section .debug_info\n{\n}\n";
     assert_eq!(edit(text, &["k"]).unwrap(), expected);
 }
