@@ -14,6 +14,8 @@
 #define __shared__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+// The host driver reads it from the PTX.
+#define __cluster_dims__(...)
 
 struct float2 { float x, y; };
 struct float4 { float x, y, z, w; };

@@ -50,6 +50,12 @@ driver_functions! {
         hmod: CUmodule,
         name: *const ::libc::c_char,
     ) -> CUresult;
+    pub fn cuModuleGetGlobal_v2(
+        dptr: *mut CUdeviceptr,
+        bytes: *mut usize,
+        hmod: CUmodule,
+        name: *const ::libc::c_char,
+    ) -> CUresult;
     pub fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) -> CUresult;
     pub fn cuMemAlloc_v2(dptr: *mut CUdeviceptr, bytesize: usize) -> CUresult;
     pub fn cuMemFree_v2(dptr: CUdeviceptr) -> CUresult;
@@ -473,6 +479,11 @@ driver_functions! {
         hGraphExec: CUgraphExec,
         hGraph: CUgraph,
         resultInfo: *mut CUgraphExecUpdateResultInfo,
+    ) -> CUresult;
+    pub fn cuGraphKernelNodeGetAttribute(
+        hNode: CUgraphNode,
+        attr: CUkernelNodeAttrID,
+        value_out: *mut CUkernelNodeAttrValue,
     ) -> CUresult;
     pub fn cuGraphKernelNodeSetAttribute(
         hNode: CUgraphNode,

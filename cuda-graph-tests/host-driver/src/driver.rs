@@ -65,7 +65,9 @@ impl Driver {
             Stream::KIND => self.streams.count(|stream| !stream.implicit),
             Event::KIND => self.events.live.len(),
             Module::KIND => self.modules.live.len(),
-            "memory" => self.memory.count(|kind| kind != Kind::Pinned),
+            "memory" => self
+                .memory
+                .count(|kind| !matches!(kind, Kind::Pinned | Kind::Variable)),
             "pinned" => self.memory.count(|kind| kind == Kind::Pinned),
             Pool::KIND => self.pools.live.len(),
             Graph::KIND => self.graphs.count(|graph| graph.owner.is_none()),

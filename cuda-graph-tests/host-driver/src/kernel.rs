@@ -48,7 +48,8 @@ impl Arguments {
     /// # Safety
     /// `source(index, offset)` must point to as many bytes as that parameter has.
     pub unsafe fn copy(function: &Function, source: impl Fn(usize, usize) -> *const u8) -> Self {
-        let mut storage = vec![0u128; function.entry.parameter_bytes().div_ceil(size_of::<u128>())];
+        let bytes = function.entry.parameter_bytes() as usize;
+        let mut storage = vec![0u128; bytes.div_ceil(size_of::<u128>())];
         let base = storage.as_mut_ptr().cast::<u8>();
         let addresses = function
             .entry
@@ -56,9 +57,10 @@ impl Arguments {
             .iter()
             .enumerate()
             .map(|(index, parameter)| {
-                let slot = base.wrapping_add(parameter.offset);
+                let (offset, size) = (parameter.offset as usize, parameter.size as usize);
+                let slot = base.wrapping_add(offset);
                 // SAFETY: the storage covers every parameter, and the caller vouches for the source.
-                unsafe { slot.copy_from(source(index, parameter.offset), parameter.size) };
+                unsafe { slot.copy_from(source(index, offset), size) };
                 slot.expose_provenance()
             });
         Self {
@@ -82,8 +84,17 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// Checks a new launch, which takes the cluster size that its function requires now.
+    pub fn checked(mut self, capability: u32) -> Outcome<Arc<Self>> {
+        if let Some(required) = self.function.required_cluster() {
+            let cluster = *self.attributes.cluster.get_or_insert(required);
+            require(cluster == required, INVALID_CLUSTER_SIZE)?;
+        }
+        self.within_limits(capability)
+    }
+
     /// Checks the launch against the limits of the device and the function.
-    pub fn checked(self, capability: u32) -> Outcome<Arc<Self>> {
+    pub fn within_limits(self, capability: u32) -> Outcome<Arc<Self>> {
         let (
             Geometry {
                 grid,
@@ -112,8 +123,7 @@ impl Kernel {
             INVALID_VALUE,
         )?;
 
-        let required = function.entry.required_cluster;
-        if let Some(cluster) = self.attributes.cluster.or(required) {
+        if let Some(cluster) = self.attributes.cluster {
             require(capability >= 90, NOT_SUPPORTED)?;
             let limit = if function.large_clusters.load(Relaxed) {
                 16
@@ -123,10 +133,7 @@ impl Kernel {
             let fits = within(cluster, [limit; 3])
                 && cluster.iter().product::<u32>() <= limit
                 && (0..3).all(|d| grid[d].is_multiple_of(cluster[d]));
-            require(
-                fits && required.is_none_or(|size| size == cluster),
-                INVALID_CLUSTER_SIZE,
-            )?;
+            require(fits, INVALID_CLUSTER_SIZE)?;
         }
         if self.attributes.cooperative {
             let each = function.blocks_per_multiprocessor(threads, shared_bytes as usize);
@@ -157,7 +164,7 @@ impl Driver {
             return Err(violation(ILLEGAL_ADDRESS, cause));
         }
         for (index, parameter) in function.entry.parameters.iter().enumerate() {
-            if twin.is_pointer(index) && parameter.size == size_of::<usize>() {
+            if twin.is_pointer(index) && parameter.size == size_of::<usize>() as u64 {
                 // SAFETY: the argument is a pointer's size, and lives as long as `kernel`.
                 let address =
                     unsafe { (kernel.arguments.addresses[index] as *const usize).read_unaligned() };
@@ -169,11 +176,7 @@ impl Driver {
             block,
             shared_bytes,
         } = kernel.geometry;
-        let cluster = kernel
-            .attributes
-            .cluster
-            .or(function.entry.required_cluster);
-        let twin = twin.in_clusters_of(cluster.unwrap_or([1; 3]));
+        let twin = twin.in_clusters_of(kernel.attributes.cluster.unwrap_or([1; 3]));
         // SAFETY: the arguments have the kernel's layout, and its pointers lead to live memory.
         // Whoever launched it vouches for its bounds, as on a GPU.
         let ran = unsafe {
@@ -212,13 +215,14 @@ impl Driver {
 }
 
 impl Session {
+    /// `make` is given the stream's priority.
     pub fn launch_kernel(
         &mut self,
         stream: Handle,
-        make: impl FnOnce(&Driver) -> Outcome<Arc<Kernel>>,
+        make: impl FnOnce(&Driver, i32) -> Outcome<Arc<Kernel>>,
     ) -> Outcome {
         self.enqueue(stream, |driver, target| {
-            let kernel = make(driver)?;
+            let kernel = make(driver, driver.streams.get(target.handle)?.priority)?;
             require(kernel.function.device == target.device, INVALID_HANDLE)?;
             if !target.capturing {
                 kernel.twin()?;

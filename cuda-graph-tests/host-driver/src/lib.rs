@@ -21,6 +21,7 @@ mod ptx;
 mod status;
 mod stream;
 mod thread;
+mod variable;
 mod work;
 
 /// The driver API's types. They are included, since `cuda-graph-sys` links the library that

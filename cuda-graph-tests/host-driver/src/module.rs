@@ -2,8 +2,9 @@
 
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::Relaxed};
 
+use cuda_graph_ptx::analysis::Entry;
 use kernels::twins::{self, Twin};
 use rustc_hash::FxHashMap;
 
@@ -13,13 +14,15 @@ use crate::device::{
 };
 use crate::driver::{Driver, Session};
 use crate::handle::{Handle, Object};
-use crate::ptx::{self, Entry};
+use crate::ptx;
 use crate::status::{INVALID_VALUE, Outcome, require};
 use crate::types::{CUfunction_attribute as Attribute, CUresult};
+use crate::variable::Variable;
 
 pub struct Module {
     pub device: usize,
     functions: FxHashMap<CString, Handle>,
+    pub variables: Vec<Variable>,
 }
 
 impl Object for Module {
@@ -35,6 +38,10 @@ pub struct Function {
     pub twin: Option<Twin>,
     pub max_dynamic_shared: AtomicU32,
     pub large_clusters: AtomicBool,
+    /// The required cluster's sides, compiled in or set later. 0 where there is none.
+    cluster: [AtomicU32; 3],
+    carveout: AtomicI32,
+    cluster_policy: AtomicI32,
     target: u32,
 }
 
@@ -43,6 +50,16 @@ impl Object for Arc<Function> {
 }
 
 impl Function {
+    /// Loading has checked that it is small.
+    fn shared_bytes(&self) -> u32 {
+        self.entry.shared_bytes as u32
+    }
+
+    pub fn required_cluster(&self) -> Option<[u32; 3]> {
+        let sides = self.cluster.each_ref().map(|side| side.load(Relaxed));
+        (sides != [0; 3]).then_some(sides)
+    }
+
     pub fn max_threads(&self) -> u32 {
         let bound = self.entry.required_block.or(self.entry.max_block);
         let threads = bound.map(|block| block.into_iter().fold(1, u32::saturating_mul));
@@ -54,17 +71,17 @@ impl Function {
         if !(1..=self.max_threads()).contains(&threads) || dynamic_shared > max_dynamic {
             return 0;
         }
-        let shared = self.entry.shared_bytes + dynamic_shared as u32 + RESERVED_SHARED_BYTES;
+        let shared = self.shared_bytes() + dynamic_shared as u32 + RESERVED_SHARED_BYTES;
         MAX_BLOCKS_PER_MULTIPROCESSOR
             .min(MAX_THREADS_PER_MULTIPROCESSOR / threads.next_multiple_of(32))
             .min(SHARED_BYTES_PER_MULTIPROCESSOR / shared)
     }
 
     pub fn attribute(&self, attribute: Attribute, capability: u32) -> Outcome<i32> {
-        let cluster = self.entry.required_cluster.unwrap_or_default();
+        let cluster = self.required_cluster().unwrap_or_default();
         let value = match attribute {
             Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => self.max_threads(),
-            Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => self.entry.shared_bytes,
+            Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => self.shared_bytes(),
             Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS => 32,
             Attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION => self.target,
             Attribute::CU_FUNC_ATTRIBUTE_BINARY_VERSION => capability,
@@ -77,7 +94,12 @@ impl Function {
             Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH => cluster[0],
             Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT => cluster[1],
             Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH => cluster[2],
-            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => return Ok(-1),
+            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
+                return Ok(self.carveout.load(Relaxed));
+            }
+            Attribute::CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => {
+                return Ok(self.cluster_policy.load(Relaxed));
+            }
             other if other.0 < Attribute::CU_FUNC_ATTRIBUTE_MAX.0 => 0,
             _ => return Err(INVALID_VALUE),
         };
@@ -89,7 +111,7 @@ impl Function {
             Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
                 let bytes = u32::try_from(value).map_err(|_| INVALID_VALUE)?;
                 require(
-                    bytes + self.entry.shared_bytes <= MAX_SHARED_BYTES,
+                    bytes + self.shared_bytes() <= MAX_SHARED_BYTES,
                     INVALID_VALUE,
                 )?;
                 self.max_dynamic_shared.store(bytes, Relaxed);
@@ -97,11 +119,27 @@ impl Function {
             Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED => {
                 self.large_clusters.store(value != 0, Relaxed);
             }
-            // Hints, which change nothing here.
-            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
-            | Attribute::CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => {}
+            Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH => self.set_side(0, value)?,
+            Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT => self.set_side(1, value)?,
+            Attribute::CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH => self.set_side(2, value)?,
+            Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT => {
+                require((-1..=100).contains(&value), INVALID_VALUE)?;
+                self.carveout.store(value, Relaxed);
+            }
+            Attribute::CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE => {
+                require((0..=2).contains(&value), INVALID_VALUE)?;
+                self.cluster_policy.store(value, Relaxed);
+            }
             _ => return Err(INVALID_VALUE),
         }
+        Ok(())
+    }
+
+    fn set_side(&self, axis: usize, blocks: i32) -> Outcome {
+        let is_compiled_in = self.entry.required_cluster.is_some();
+        require(!is_compiled_in, CUresult::CUDA_ERROR_NOT_PERMITTED)?;
+        let blocks = u32::try_from(blocks).map_err(|_| INVALID_VALUE)?;
+        self.cluster[axis].store(blocks, Relaxed);
         Ok(())
     }
 }
@@ -117,15 +155,23 @@ impl Driver {
         let module = Handle::fresh();
         let mut functions = FxHashMap::default();
         for entry in source.entries {
-            let name = CString::new(entry.name.as_str()).unwrap_or_default();
+            let name = CString::new(&*entry.name).unwrap_or_default();
             let function = Function {
                 handle: Handle::fresh(),
                 module,
                 device,
                 name: name.clone(),
                 twin: twins::find(&entry.name),
-                max_dynamic_shared: AtomicU32::new(DEFAULT_SHARED_BYTES - entry.shared_bytes),
+                max_dynamic_shared: AtomicU32::new(
+                    DEFAULT_SHARED_BYTES - entry.shared_bytes as u32,
+                ),
                 large_clusters: AtomicBool::new(false),
+                cluster: entry
+                    .required_cluster
+                    .unwrap_or_default()
+                    .map(AtomicU32::new),
+                carveout: AtomicI32::new(-1),
+                cluster_policy: AtomicI32::new(0),
                 target: source.target,
                 entry,
             };
@@ -134,9 +180,13 @@ impl Driver {
                 .live
                 .insert(function.handle, Arc::new(function));
         }
-        self.modules
-            .live
-            .insert(module, Module { device, functions });
+        let variables = source.variables.into_iter().map(Variable::new).collect();
+        let loaded = Module {
+            device,
+            functions,
+            variables,
+        };
+        self.modules.live.insert(module, loaded);
         Ok(module)
     }
 
@@ -157,8 +207,12 @@ impl Session {
         self.require_current(device)?;
         self.check_unsafe_during_capture()?;
         self.drain(device);
-        for function in self.modules.remove(handle)?.functions.values() {
+        let module = self.modules.remove(handle)?;
+        for function in module.functions.values() {
             self.functions.live.remove(function);
+        }
+        for address in module.variables.iter().filter_map(|it| it.address) {
+            self.memory.free_now(address);
         }
         self.check_fault(device)
     }

@@ -17,6 +17,7 @@ macro_rules! ok {
     };
 }
 
+mod attributes;
 mod capture;
 mod conditionals;
 mod during_capture;
@@ -25,6 +26,7 @@ mod nodes;
 mod rig;
 mod test_kernels;
 mod updates;
+mod variables;
 
 fn main() -> std::process::ExitCode {
     cuda_graph_tests::run([
@@ -33,6 +35,8 @@ fn main() -> std::process::ExitCode {
         lifetimes::cases(),
         updates::cases(),
         nodes::cases(),
+        attributes::cases(),
+        variables::cases(),
         conditionals::cases(),
         test_kernels::cases(),
     ])

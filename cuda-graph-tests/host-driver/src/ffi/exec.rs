@@ -134,7 +134,10 @@ unsafe extern "C" fn cuGraphExecKernelNodeSetParams_v2(
                 return Err(INVALID_VALUE);
             };
             // SAFETY: the API's contract covers the arguments.
-            unsafe { parameters::kernel(driver, required(launch)?, old.attributes) }
+            let new =
+                unsafe { parameters::unchecked_kernel(driver, required(launch)?, old.attributes) }?;
+            // The node keeps its cluster size, whatever the new function requires.
+            new.within_limits(driver.settings.capability)
                 .map(Action::Kernel)
         },
     )

@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 
-use super::call::{call, release};
-use super::parameters::{dependencies, set_attribute};
+use super::call::{call, query, release};
+use super::parameters::{dependencies, get_attribute, set_attribute};
 use super::pointer::{Out, array, required, write_list};
 use crate::driver::Driver;
 use crate::graph::{Dependency, Link, NodeKind};
@@ -316,6 +316,22 @@ extern "C" fn cuGraphMemFreeNodeGetParams(node: Handle, address: Out<usize>) -> 
         };
         Some(memory.address)
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphKernelNodeGetAttribute(
+    node: Handle,
+    id: CUlaunchAttributeID,
+    value: Out<CUlaunchAttributeValue>,
+) -> CUresult {
+    query("cuGraphKernelNodeGetAttribute")
+        .inside(node)
+        .run(|driver| {
+            let NodeKind::Action(Action::Kernel(kernel)) = &driver.node(node)?.kind else {
+                return Err(INVALID_VALUE);
+            };
+            value.set(get_attribute(&kernel.attributes, id)?)
+        })
 }
 
 #[unsafe(no_mangle)]

@@ -188,7 +188,9 @@ unsafe extern "C" fn cuPointerGetAttribute(
             CUmemorytype::CU_MEMORYTYPE_DEVICE
         };
         let (context, pool) = match found.kind {
-            Kind::Plain | Kind::Pinned => (driver.contexts[found.device].handle, Handle::NULL),
+            Kind::Plain | Kind::Pinned | Kind::Variable => {
+                (driver.contexts[found.device].handle, Handle::NULL)
+            }
             Kind::Pool(pool) => (Handle::NULL, pool),
             Kind::Graph => (Handle::NULL, Handle::NULL),
         };

@@ -77,11 +77,27 @@ unsafe extern "C" fn cuModuleGetFunction(
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn cuModuleGetGlobal_v2(
+    address: Out<usize>,
+    size: Out<usize>,
+    module: Handle,
+    name: *const c_char,
+) -> CUresult {
+    call("cuModuleGetGlobal_v2").run(|driver| {
+        // SAFETY: the API's contract covers the name.
+        let (start, bytes) = driver.find_variable(module, required(unsafe { text(name) })?)?;
+        address.offer(start);
+        size.offer(bytes);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuFuncGetParamInfo(
     function: Handle,
     index: usize,
-    offset: Out<usize>,
-    size: Out<usize>,
+    offset: Out<u64>,
+    size: Out<u64>,
 ) -> CUresult {
     query("cuFuncGetParamInfo").run(|driver| {
         let parameter = required(driver.functions.get(function)?.entry.parameters.get(index))?;
@@ -219,8 +235,11 @@ unsafe fn launch(
             ..CUDA_KERNEL_NODE_PARAMS::default()
         };
         // SAFETY: that contract covers the attributes and the arguments.
-        driver.launch_kernel(config.hStream.into(), |driver| unsafe {
-            let mut attributes = Attributes::default();
+        driver.launch_kernel(config.hStream.into(), |driver, priority| unsafe {
+            let mut attributes = Attributes {
+                priority,
+                ..Attributes::default()
+            };
             for attribute in array(config.attrs, config.numAttrs as usize)? {
                 parameters::set_attribute(&mut attributes, attribute.id, &attribute.value)?;
             }

@@ -50,6 +50,17 @@ pub unsafe fn kernel(
     launch: &CUDA_KERNEL_NODE_PARAMS,
     attributes: Attributes,
 ) -> Outcome<Arc<Kernel>> {
+    // SAFETY: the caller vouches for the arguments.
+    unsafe { unchecked_kernel(driver, launch, attributes) }?.checked(driver.settings.capability)
+}
+
+/// # Safety
+/// As for [`kernel`].
+pub unsafe fn unchecked_kernel(
+    driver: &Driver,
+    launch: &CUDA_KERNEL_NODE_PARAMS,
+    attributes: Attributes,
+) -> Outcome<Kernel> {
     let function = Arc::clone(driver.functions.get(launch.func.into())?);
     let geometry = Geometry {
         grid: [launch.gridDimX, launch.gridDimY, launch.gridDimZ],
@@ -58,13 +69,12 @@ pub unsafe fn kernel(
     };
     // SAFETY: the caller vouches for the arguments.
     let arguments = Arc::new(unsafe { arguments(&function, launch.kernelParams, launch.extra) }?);
-    Kernel {
+    Ok(Kernel {
         function,
         geometry,
         attributes,
         arguments,
-    }
-    .checked(driver.settings.capability)
+    })
 }
 
 /// # Safety
@@ -99,7 +109,7 @@ unsafe fn arguments(
             cursor = cursor.add(2);
         }
     }
-    let needed = function.entry.parameter_bytes();
+    let needed = function.entry.parameter_bytes() as usize;
     require(
         size >= needed && (needed == 0 || !buffer.is_null()),
         INVALID_VALUE,
@@ -108,6 +118,24 @@ unsafe fn arguments(
     require(size == needed, CUresult::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)?;
     // SAFETY: the buffer holds every parameter at its offset.
     Ok(unsafe { Arguments::copy(function, |_, offset| buffer.wrapping_add(offset)) })
+}
+
+pub fn get_attribute(
+    attributes: &Attributes,
+    id: CUlaunchAttributeID,
+) -> Outcome<CUlaunchAttributeValue> {
+    type Id = CUlaunchAttributeID;
+    let mut value = CUlaunchAttributeValue::default();
+    match id {
+        Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE => value.cooperative = attributes.cooperative.into(),
+        Id::CU_LAUNCH_ATTRIBUTE_PRIORITY => value.priority = attributes.priority,
+        Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION => {
+            let [x, y, z] = attributes.cluster.unwrap_or_default();
+            (value.clusterDim.x, value.clusterDim.y, value.clusterDim.z) = (x, y, z);
+        }
+        _ => return Err(NOT_SUPPORTED),
+    }
+    Ok(value)
 }
 
 /// # Safety

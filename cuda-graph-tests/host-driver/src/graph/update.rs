@@ -77,12 +77,27 @@ fn adopt(old: &Plan, new: &mut Plan, flags: u64) -> Result<(), Mismatch> {
         if let Some(reason) = step_change(before, after, flags) {
             return Err(Mismatch::new(reason, node));
         }
+        keep_cluster(before, after).map_err(|reason| Mismatch::new(reason, node))?;
         after.enabled = before.enabled;
         for (before, after) in before.inner_plans().iter().zip(after.inner_plans_mut()) {
             adopt(before, Arc::make_mut(after), flags)?;
         }
     }
     new.shape = Arc::clone(&old.shape);
+    Ok(())
+}
+
+/// A kernel with no cluster size takes that of the one it replaces.
+fn keep_cluster(old: &Step, new: &mut Step) -> Result<(), Reason> {
+    if let (StepKind::Action(Action::Kernel(old)), StepKind::Action(Action::Kernel(new))) =
+        (&old.kind, &mut new.kind)
+        && let (Some(cluster), None) = (old.attributes.cluster, new.attributes.cluster)
+    {
+        if !(0..3).all(|axis| new.geometry.grid[axis].is_multiple_of(cluster[axis])) {
+            return Err(PARAMETERS_CHANGED);
+        }
+        Arc::make_mut(new).attributes.cluster = Some(cluster);
+    }
     Ok(())
 }
 

@@ -28,6 +28,8 @@ pub enum Kind {
     /// From this pool; null for the device's default one.
     Pool(Handle),
     Graph,
+    /// A variable, which its module owns.
+    Variable,
 }
 
 /// Keeps an allocation's address from being reused.
@@ -198,7 +200,7 @@ impl Memory {
         match kind {
             Kind::Graph => Some(&mut self.graph_usage[device]),
             Kind::Pool(pool) => self.pool_usage.get_mut(&pool),
-            Kind::Plain | Kind::Pinned => None,
+            Kind::Plain | Kind::Pinned | Kind::Variable => None,
         }
     }
 
@@ -216,7 +218,7 @@ impl Memory {
         }
     }
 
-    fn free_now(&mut self, address: usize) {
+    pub fn free_now(&mut self, address: usize) {
         if let Some(reservation) = self.release(address) {
             self.unmap(&reservation);
         }
@@ -277,6 +279,7 @@ impl Memory {
         let found = self.allocations.get(&address);
         found
             .filter(|found| found.is_claimed() && pinned == (found.kind == Kind::Pinned))
+            .filter(|found| found.kind != Kind::Variable)
             .ok_or_else(|| {
                 violation(
                     INVALID_VALUE,

@@ -46,6 +46,14 @@ fn only_a_wait_in_the_entrys_own_code_counts() {
 }
 
 #[test]
+fn a_family_of_variables_loads_as_its_members() {
+    let text = format!("{HEADER}.global .u32 cell<2>; .entry k() {{ .reg .b32 %r<9>; ret; }}");
+    let variables = load(&text).unwrap().variables;
+    let names: Vec<_> = variables.iter().map(|it| &*it.name).collect();
+    assert_eq!(names, ["cell0", "cell1"]);
+}
+
+#[test]
 fn text_that_would_not_compile_is_refused_with_its_cause() {
     let invalid = CUresult::CUDA_ERROR_INVALID_PTX;
     let cases = [
