@@ -114,6 +114,8 @@ impl Driver {
             *log = refusal.log;
             refusal.code
         })?;
+        // A real load waits for the kernels that are running.
+        self.run_unblocked(device);
         let module = Handle::fresh();
         let mut functions = FxHashMap::default();
         for entry in source.entries {

@@ -68,6 +68,23 @@ fn an_exec_waits_for_its_own_launch_on_another_stream() {
     assert_eq!(rig.value_now(), 9);
 }
 
+fn an_upload_waits_for_the_execs_launch_on_another_stream() {
+    let rig = Rig::new();
+    let exec = rig.chain(&[SlowAdd(1)]).instantiate();
+    rig.replay(&exec);
+    ok!(cuGraphUpload(exec.handle(), rig.side));
+    ok!(cuStreamSynchronize(rig.side));
+    assert_eq!(rig.value_now(), 1);
+}
+
+fn loading_a_module_waits_for_unrelated_kernels() {
+    let rig = Rig::new();
+    rig.launch(SlowAdd(1));
+    let module = rig.ctx.load_module(kernels::BASIC);
+    module.function("no_args");
+    assert_eq!(rig.value_now(), 1);
+}
+
 fn two_execs_of_one_graph_do_not_wait_for_each_other() {
     let rig = Rig::new();
     let graph = rig.chain(&[Add(1)]);
@@ -191,6 +208,8 @@ cases![
     a_plain_free_waits_for_unrelated_kernels,
     stream_ordered_memory_does_not_wait_for_other_streams: NotUnderSanitizer,
     an_exec_waits_for_its_own_launch_on_another_stream,
+    an_upload_waits_for_the_execs_launch_on_another_stream,
+    loading_a_module_waits_for_unrelated_kernels,
     two_execs_of_one_graph_do_not_wait_for_each_other: NotUnderSanitizer,
     a_thread_with_no_context_can_launch_but_not_allocate,
     a_host_node_may_not_free_memory,

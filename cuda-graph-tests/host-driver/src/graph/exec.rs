@@ -116,13 +116,17 @@ impl Driver {
         self.execs.remove(exec).map(drop)
     }
 
-    /// There is nothing to move, but the graph's memory counts as reserved from here on.
+    /// There is nothing to move, but the stream waits for the exec's earlier launches, and the
+    /// graph's memory counts as reserved from here on.
     pub fn upload_exec(&mut self, exec: Handle, stream: Handle) -> Outcome {
-        self.execs.get(exec)?;
-        let device = self.use_stream_uncaptured(stream)?.device;
+        let earlier = self.execs.get(exec)?.last_launch;
+        let target = self.use_stream_uncaptured(stream)?;
+        if let Some(launch) = earlier.filter(|&launch| !self.scheduler.has_reached(launch)) {
+            self.submit(target, Task::Action(Action::Empty), vec![launch]);
+        }
         if let Ok(summary) = self.execs.get_mut(exec)?.summary() {
             let bytes = summary.allocations.iter().map(|memory| memory.size).sum();
-            let usage = &mut self.memory.graph_usage[device];
+            let usage = &mut self.memory.graph_usage[target.device];
             usage.reserved = usage.reserved.max(bytes);
         }
         Ok(())

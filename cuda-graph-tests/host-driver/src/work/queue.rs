@@ -200,6 +200,23 @@ impl Driver {
         if ready { Ok(()) } else { Err(NOT_READY) }
     }
 
+    /// The ends of a device's pending work.
+    fn tails(&mut self, device: usize) -> Vec<Point> {
+        let queues = self.scheduler.queues.values();
+        let queues = queues.filter(|queue| queue.target.device == device);
+        let mut tails: Vec<Point> = queues.filter_map(Queue::tail).collect();
+        // Streams that no event orders must not always finish in the order of their creation.
+        self.scheduler.next_order().shuffle(&mut tails);
+        tails
+    }
+
+    /// Runs all of a device's work that no host function holds up.
+    pub fn run_unblocked(&mut self, device: usize) {
+        for tail in self.tails(device) {
+            self.advance(tail);
+        }
+    }
+
     /// Runs what `goal` needs and nothing else. False if a host function holds it up.
     fn advance(&mut self, goal: Point) -> bool {
         let mut goals = vec![goal];
@@ -296,15 +313,7 @@ impl Session {
 
     /// Waits for the work that a device has pending now.
     pub fn drain(&mut self, device: usize) {
-        let queues = self
-            .scheduler
-            .queues
-            .values()
-            .filter(|queue| queue.target.device == device);
-        let mut tails: Vec<Point> = queues.filter_map(Queue::tail).collect();
-        // Streams that no event orders must not always finish in the order of their creation.
-        self.scheduler.next_order().shuffle(&mut tails);
-        for tail in tails {
+        for tail in self.tails(device) {
             self.wait(tail);
         }
     }
