@@ -1,7 +1,7 @@
 //! The kernels that this crate brings, as PTX text, so that users need no nvcc for them.
 
 use super::{Arg, Condition, Dynamic, Kernel, KernelCall, Launch, Op, Value, Work};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::resource::{Buffer, Context, Span};
 
 const LOOP_TURN: &str = "cuda_graph_loop_turn";
@@ -17,6 +17,25 @@ struct ConditionKernels {
 }
 
 impl Builtin {
+    /// Loads every kernel. At its first use, a load would wait for the kernels that are running, and
+    /// one of those may be waiting for the host.
+    pub(super) fn load(context: &Context) -> Result<()> {
+        let unless_too_old = |loaded: Result<()>| match loaded {
+            // An old device can do all else, and a use of the kernel gives this error again.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::Unsupported | ErrorKind::InvalidInput
+                ) =>
+            {
+                Ok(())
+            }
+            loaded => loaded,
+        };
+        unless_too_old(Self::fills(context).map(drop))?;
+        unless_too_old(Self::conditions(context).map(drop))
+    }
+
     /// A kernel call that repeats `pattern` over `to`, if the pattern is up to four aligned words.
     pub(super) fn fill(context: &Context, to: &Span, pattern: &[u8]) -> Result<Option<KernelCall>> {
         const MAX_THREADS: usize = 1 << 20;
@@ -28,13 +47,7 @@ impl Builtin {
             return Ok(None);
         }
         bytemuck::cast_slice_mut(&mut words)[..pattern.len()].copy_from_slice(pattern);
-        let kernel = context.slot(|| {
-            Ok(FillKernel(
-                context
-                    .load_module(include_str!("fill.ptx"))?
-                    .kernel("cuda_graph_fill")?,
-            ))
-        })?;
+        let kernel = Self::fills(context)?;
         let count = to.bytes / pattern.len();
         let mut args = vec![
             Arg(Value::Memory {
@@ -50,6 +63,13 @@ impl Builtin {
             Work::Kernel(call) => Ok(Some(call)),
             _ => Ok(None),
         }
+    }
+
+    fn fills(context: &Context) -> Result<&FillKernel> {
+        context.slot(|| {
+            let module = context.load_module(include_str!("fill.ptx"))?;
+            module.kernel("cuda_graph_fill").map(FillKernel)
+        })
     }
 
     fn conditions(context: &Context) -> Result<&ConditionKernels> {

@@ -11,6 +11,7 @@ mod launch;
 mod layout;
 mod lower;
 mod mirror;
+mod open;
 mod program;
 mod recorder;
 mod replay;

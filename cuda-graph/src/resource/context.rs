@@ -1,5 +1,6 @@
 //! The context: a device, and the root of everything made on it.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, mem};
@@ -9,11 +10,11 @@ use cuda_graph_sys::CUcontext;
 use super::slots::Slots;
 use super::streams::Streams;
 use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::raw::{self, Block, BlockKind, Device, Heap, Owned, RawContext};
+use crate::raw::{self, Block, BlockKind, Device, Heap, RawContext};
 use crate::util::{OnDrop, lock};
 
 /// The live contexts, by driver handle.
-static CONTEXTS: Mutex<Vec<(usize, Weak<Shared>)>> = Mutex::new(Vec::new());
+static CONTEXTS: Mutex<BTreeMap<usize, Weak<Shared>>> = Mutex::new(BTreeMap::new());
 
 /// A device's primary context, which other CUDA libraries in the process share.
 ///
@@ -21,7 +22,8 @@ static CONTEXTS: Mutex<Vec<(usize, Weak<Shared>)>> = Mutex::new(Vec::new());
 /// call makes it current for as long as it needs, on any thread, and leaves the thread as it was.
 ///
 /// Streams and graphs hold a clone. Dropping the last clone waits for the work that this crate
-/// queued. No other drop waits, except that of the last buffer or module to outlive it.
+/// queued, and for any kernel that is running. No other drop waits, except that of the last buffer
+/// or module to outlive it.
 ///
 /// ```
 /// let ctx = cuda_graph::Context::new(0)?;
@@ -39,42 +41,11 @@ struct Shared {
 }
 
 impl Context {
-    /// Opens device `ordinal`, counted from 0.
-    ///
-    /// # Errors
-    ///
-    /// [`ErrorKind::Unavailable`] if there is no driver, it is older than CUDA 12.8, or there is no
-    /// such device.
-    #[doc(alias = "cuDevicePrimaryCtxRetain")]
-    pub fn new(ordinal: usize) -> Result<Self> {
-        RawContext::primary(ordinal)
-            .and_then(|raw| Self::share(&raw))
-            .cannot(format_args!("open CUDA device {ordinal}"))
-    }
-
-    /// Uses a context that other code made. `owner` is dropped when we no longer need the context;
-    /// pass `()` to borrow it.
-    ///
-    /// # Safety
-    ///
-    /// `context` stays valid until the result, and everything made from it, has been dropped. It is
-    /// enough that `owner` keeps it valid.
-    pub unsafe fn from_raw(context: CUcontext, owner: impl Send + Sync + 'static) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        let raw = unsafe { RawContext::adopt(context, Owned::new(Box::new(owner), None)) };
-        raw.and_then(|raw| Self::share(&raw))
-            .cannot("adopt a context")
-    }
-
-    fn share(raw: &Arc<RawContext>) -> Result<Self> {
+    /// The context of this handle, made if no one has it yet.
+    pub(crate) fn share(raw: &Arc<RawContext>) -> Result<Self> {
         let key = raw.handle().addr();
         let mut contexts = lock(&CONTEXTS);
-        contexts.retain(|(_, shared)| shared.strong_count() > 0);
-        if let Some(shared) = contexts
-            .iter()
-            .filter(|entry| entry.0 == key)
-            .find_map(|entry| entry.1.upgrade())
-        {
+        if let Some(shared) = contexts.get(&key).and_then(Weak::upgrade) {
             shared.heap.context().stand_for(raw);
             return Ok(Self(shared));
         }
@@ -83,7 +54,8 @@ impl Context {
             streams: Streams::default(),
             slots: Slots::default(),
         });
-        contexts.push((key, Arc::downgrade(&shared)));
+        contexts.retain(|_, shared| shared.strong_count() > 0);
+        contexts.insert(key, Arc::downgrade(&shared));
         Ok(Self(shared))
     }
 
