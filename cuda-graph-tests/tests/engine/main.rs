@@ -2,6 +2,7 @@
 
 mod caps;
 mod completion;
+mod disturbed;
 mod fallback;
 mod foreign;
 mod inputs;
@@ -15,6 +16,7 @@ fn main() -> std::process::ExitCode {
         lookup::cases(),
         caps::cases(),
         fallback::cases(),
+        disturbed::cases(),
         foreign::cases(),
         scratch::cases(),
         inputs::cases(),

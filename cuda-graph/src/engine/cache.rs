@@ -5,8 +5,9 @@ use std::fmt;
 use std::hash::Hash;
 
 use super::capture::GraphMemoryShare;
+use super::history::History;
 use super::step::Arena;
-use super::table::{History, Table};
+use super::table::Table;
 use super::{CacheOptions, CacheStats, Phase, Step, refuse_capturing};
 use crate::error::Attempt;
 use crate::util::span;
@@ -59,6 +60,7 @@ pub struct GraphCache<K, O = ()> {
     eager_output: Option<O>,
     /// The stream of the latest run.
     stream: Option<StreamHandle>,
+    /// Follows the runs from before `clear` let go of their stream.
     handover: Event,
     pub(super) context: Context,
 }
@@ -199,7 +201,11 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             return Err(Error::invalid(message));
         }
         for &bucket in &buckets {
-            while !self.contains(key, bucket) && self.needs_warm_up(key, bucket) {
+            // The count is ours, since a key that is unequal to itself never gets warm.
+            for _ in 0..self.options.warm_ups {
+                if self.contains(key, bucket) || !self.needs_warm_up(key, bucket) {
+                    break;
+                }
                 self.warm_up(stream, key, bucket, &mut step)?;
             }
         }
@@ -220,8 +226,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     ///
     /// # Errors
     ///
-    /// `stream` is of another context, or one of the two streams is capturing or belongs to another
-    /// thread. After [`Self::clear`], the earlier stream no longer matters.
+    /// `stream` is of another context or another thread, or one of the two streams is capturing.
+    /// After [`Self::clear`], the earlier stream no longer matters.
     #[inline]
     pub fn move_to(&mut self, stream: &StreamHandle) -> Result<()> {
         if self.stream.as_ref() == Some(stream) {
@@ -237,12 +243,12 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             return Err(Error::invalid("it belongs to another context"));
         }
         refuse_capturing(stream)?;
-        if let Some(earlier) = &mut self.stream {
-            refuse_capturing(earlier)
-                .and_then(|()| earlier.enqueue(Op::record(&self.handover)))
-                .cannot("follow the stream of its last run")?;
+        match &self.stream {
+            Some(earlier) => refuse_capturing(earlier)
+                .and_then(|()| stream.follow(earlier))
+                .cannot("follow the stream of its last run")?,
+            None => stream.enqueue(Op::wait(&self.handover)).map(drop)?,
         }
-        stream.enqueue(Op::wait(&self.handover))?;
         self.stream = Some(stream.clone());
         Ok(())
     }
@@ -256,7 +262,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     }
 
     /// Why `key` and `batch` run eagerly. The capture is not tried again until the key is
-    /// [invalidated](Self::invalidate), or has gone unused for thousands of misses.
+    /// [invalidated](Self::invalidate), or has gone unused for thousands of misses. Only one that
+    /// broke, which another thread can cause, is first tried three more times.
     pub fn fallback_reason<Q: ToOwned<Owned = K> + ?Sized>(
         &self,
         key: &Q,
@@ -294,7 +301,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// The counts so far, and what the cache holds.
     pub fn stats(&self) -> CacheStats {
         CacheStats {
-            graphs: self.table.entries().count(),
+            graphs: self.table.len(),
             bytes: self.bytes_with(None),
             scratch_bytes: self.arena.bytes,
             ..self.counts
@@ -331,12 +338,9 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         bucket: usize,
         step: &mut StepFn<'_, O>,
     ) -> Result<usize> {
-        match self.fallback_reason(key, bucket) {
-            Some(reason) => Err(reason.clone()),
-            None => self
-                .capture(stream, key, bucket, step)
-                .cannot("capture the step"),
-        }
+        self.history.touch(key, bucket).begin_attempt()?;
+        self.capture(stream, key, bucket, step)
+            .cannot("capture the step")
     }
 
     /// Gives back the error of a capture as the reason for a fallback, if there can be one.

@@ -57,7 +57,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         span!("cache_capture", bucket);
         let mut may_shrink = true;
         let (graph, output, scratch, validation, node_bytes) = loop {
-            let (graph, output, scratch) = self.record(stream, bucket, step)?;
+            let (graph, output, scratch) = self.record(stream, key, bucket, step)?;
             let validation = graph.validate_with(self.options.instantiate);
             check_replayable(&validation)?;
             let node_bytes = validation.op_count() * NODE_BYTES;
@@ -91,7 +91,6 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             node_bytes,
             uses_scratch: scratch > 0,
             may_allocate: warnings.any(|it| it.kind() == FindingKind::UncheckedForeignWork),
-            last_used: 0,
         };
         if let Err(error) = self.make_room(stream, &entry) {
             if entry.may_allocate {
@@ -109,13 +108,19 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     fn record(
         &mut self,
         stream: &StreamHandle,
+        key: &K,
         bucket: usize,
         step: &mut StepFn<'_, O>,
     ) -> Result<(Graph, O, usize)> {
         for _ in 0..2 {
             let capture = stream.begin_capture(self.options.capture_mode)?;
-            let (output, scratch) = self.call(stream, Phase::Capture, bucket, step)?;
-            let graph = capture.end()?;
+            let called = self.call(stream, Phase::Capture, bucket, step);
+            // A library that meets a broken capture fails in its own words, so the end is asked.
+            let ended = capture.end();
+            if (ended.as_ref()).is_err_and(|error| error.kind() == ErrorKind::CaptureBroken) {
+                self.history.touch(key, bucket).note_break();
+            }
+            let ((output, scratch), graph) = (called?, ended?);
             if scratch <= self.arena.bytes {
                 return Ok((graph, output, scratch));
             }
@@ -145,7 +150,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         // No eviction would give back what this upload has mapped.
         let mapped = self.graph_memory_with(Some(new)).saturating_sub(before);
         self.check_fits((self.arena.bytes + new.node_bytes).saturating_add(mapped))?;
-        if self.table.entries().count() >= self.options.max_graphs {
+        if self.table.len() >= self.options.max_graphs {
             self.evict();
         }
         while self.bytes_with(Some(new)) > self.options.max_bytes {
@@ -184,22 +189,20 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             return false;
         };
         span!("cache_evict", bucket = entry.bucket, graph = %entry.exec.id());
-        self.history.forget(entry.key, entry.bucket);
         self.counts.evictions += 1;
+        self.history.forget(entry.key, entry.bucket);
         true
     }
 
     /// The bytes that the cache answers for, if it also held `new`.
     pub(super) fn bytes_with(&self, new: Option<&Entry<K, O>>) -> usize {
-        let entries = self.table.entries().chain(new);
-        let nodes: usize = entries.map(|entry| entry.node_bytes).sum();
+        let nodes = self.table.node_bytes() + new.map_or(0, |entry| entry.node_bytes);
         let graphs = nodes + self.graph_memory_with(new);
         self.arena.bytes.saturating_add(graphs)
     }
 
     fn graph_memory_with(&self, new: Option<&Entry<K, O>>) -> usize {
-        let mut entries = self.table.entries().chain(new);
-        match entries.any(|entry| entry.may_allocate) {
+        match self.table.may_allocate() || new.is_some_and(|entry| entry.may_allocate) {
             true => self.graph_memory.bytes,
             false => 0,
         }

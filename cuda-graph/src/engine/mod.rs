@@ -12,6 +12,7 @@
 mod cache;
 mod capture;
 mod completion;
+mod history;
 mod input;
 mod options;
 mod ring;
