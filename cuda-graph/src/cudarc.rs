@@ -3,13 +3,16 @@
 use std::borrow::Borrow;
 use std::sync::Arc;
 
-use ::cudarc::driver::{CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr};
+use ::cudarc::driver::{
+    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DriverError, sys::CUresult,
+};
 use bytemuck::Pod;
 use cuda_graph_sys::CU_STREAM_PER_THREAD;
 
 use crate::error::{Attempt, BoxError, Error, Result};
 use crate::graph::{EnqueueExt, Foreign, ForeignOutput};
 use crate::op::{Enqueue, Kernel, Signature};
+use crate::raw::Library;
 use crate::resource::{Buffer, Context};
 use crate::stream::Stream;
 
@@ -17,17 +20,36 @@ impl Context {
     /// Uses cudarc's context, and keeps it alive.
     pub fn from_cudarc(context: &Arc<CudaContext>) -> Result<Self> {
         // SAFETY: the clone keeps the context.
-        unsafe { Self::from_raw(context.cu_ctx().cast(), Arc::clone(context)) }
+        let ours = unsafe { Self::from_raw(context.cu_ctx().cast(), Arc::clone(context)) }?;
+        ours.raw().libraries.add(context);
+        Ok(ours)
     }
 
-    fn check_is(&self, theirs: &CudaContext) -> Result<()> {
+    /// Takes note of cudarc's context, and refuses it unless it is this one.
+    fn meet(&self, theirs: &Arc<CudaContext>) -> Result<()> {
         if self.as_raw() == theirs.cu_ctx().cast() {
+            self.raw().libraries.add(theirs);
             return Ok(());
         }
         Err(Error::invalid(format_args!(
             "it belongs to another context, on device {}; use `Context::from_cudarc`",
             theirs.ordinal()
         )))
+    }
+}
+
+impl Library for CudaContext {
+    fn has_error(&self) -> bool {
+        let kept = self.check_err();
+        self.record_err(kept);
+        kept.is_err()
+    }
+
+    fn forget_refused_free(&self) {
+        let kept = self.check_err();
+        if kept != Err(DriverError(CUresult::CUDA_ERROR_INVALID_VALUE)) {
+            self.record_err(kept);
+        }
     }
 }
 
@@ -79,7 +101,7 @@ impl<T: Pod> Buffer<T> {
 
 /// Waits until the slice is allocated and written, and returns its address.
 fn settle<T>(context: &Context, slice: &CudaSlice<T>) -> Result<u64> {
-    context.check_is(slice.context())?;
+    context.meet(slice.context())?;
     let handle = slice.stream().cu_stream().cast();
     let wait = || {
         if handle == CU_STREAM_PER_THREAD {
@@ -149,8 +171,8 @@ pub trait CudarcExt: Enqueue {
 impl<Q: Enqueue + ?Sized> CudarcExt for Q {}
 
 /// With tracking, each launch waits for events from before the capture, and that breaks it.
-fn check_can_launch(ours: &Context, theirs: &CudaContext) -> Result<()> {
-    ours.check_is(theirs)?;
+fn check_can_launch(ours: &Context, theirs: &Arc<CudaContext>) -> Result<()> {
+    ours.meet(theirs)?;
     if theirs.is_managing_stream_synchronization() {
         return Err(Error::unsupported(
             "cudarc's event tracking is on, which breaks captures and does not see graphs; call \

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use cuda_graph::engine::{CacheOptions, GraphCache};
 use cuda_graph::{
     BoxError, Buffer, CaptureMode, Context, CudarcExt, Enqueue, EnqueueExt, ErrorKind, Foreign,
     InOut, InstantiateOptions, Kernel, Launch, Stream,
 };
 use cuda_graph_tests::fixture::{Basic, assert_refused, capture};
+use cudarc::driver::sys::CUresult;
 use cudarc::driver::{
-    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, LaunchConfig, PushKernelArg,
+    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DriverError, LaunchConfig,
+    PushKernelArg,
 };
 use cudarc::nvrtc::Ptx;
 
@@ -172,6 +175,40 @@ fn a_slice_that_cudarc_allocates_in_a_capture_holds_each_launchs_result() -> Out
     Ok(())
 }
 
+fn dropping_a_slice_that_no_launch_has_allocated_fails_no_later_call() -> Outcome {
+    let it = Program::new(false)?;
+    let stream = it.our_stream()?;
+    let forward = |q: &mut dyn Enqueue| {
+        // SAFETY: the stream is cudarc's own, and the program outlives the work.
+        unsafe { q.foreign(Foreign::new("forward"), |_| Ok(it.slice.try_clone()?)) }
+    };
+    let handle = stream.handle();
+    let mut open = handle.begin_capture(CaptureMode::ThreadLocal)?;
+    drop((forward(&mut open)?, open.end()?));
+    assert_eq!(it.stream.clone_dtoh(&*it.slice)?, [1]);
+
+    let auto_free = InstantiateOptions::new().auto_free(true);
+    let options = CacheOptions::new().instantiate(auto_free).fallback(false);
+    let mut cache = GraphCache::new(&it.ctx, options)?;
+    cache.precapture(&stream, &(), [1], |q, _| forward(q))?;
+    cache.clear();
+    stream.synchronize()?;
+    assert_eq!(it.stream.clone_dtoh(&*it.slice)?, [1]);
+    Ok(())
+}
+
+fn an_error_that_cudarc_already_keeps_outlasts_our_drops() -> Outcome {
+    let it = Program::new(false)?;
+    let (buffer, error) = (
+        it.buffer()?,
+        DriverError(CUresult::CUDA_ERROR_INVALID_VALUE),
+    );
+    it.theirs.record_err::<()>(Err(error));
+    drop(buffer);
+    assert_eq!(it.theirs.check_err(), Err(error));
+    Ok(())
+}
+
 fn cudarcs_default_stream_launches_graphs_but_cannot_capture() -> Outcome {
     let it = Program::new(false)?;
     let (default, x) = (it.theirs.default_stream(), it.buffer()?);
@@ -224,6 +261,9 @@ cuda_graph_tests::cases![
     event_tracking_is_refused_before_it_can_break_a_capture,
     adopting_a_slice_waits_for_a_tracked_write_on_another_stream,
     a_slice_that_cudarc_allocates_in_a_capture_holds_each_launchs_result,
+    // The driver refuses cudarc's free.
+    dropping_a_slice_that_no_launch_has_allocated_fails_no_later_call: Violations + NotUnderSanitizer,
+    an_error_that_cudarc_already_keeps_outlasts_our_drops,
     cudarcs_default_stream_launches_graphs_but_cannot_capture,
     cudarcs_per_thread_stream_is_ours,
     cudarcs_things_of_another_device_are_refused: TwoDevices,

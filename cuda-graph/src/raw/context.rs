@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use cuda_graph_sys::{self as sys, CUcontext, CUdevice, CUstreamCaptureMode};
 
+use super::library::Libraries;
 use super::{Device, Handle, Owner, call, defer, in_callback, refuse_in_callback};
 use crate::error::{Error, Result};
 use crate::util::{OnDrop, lock};
@@ -13,6 +14,7 @@ use crate::util::{OnDrop, lock};
 pub(crate) struct RawContext {
     handle: Handle<sys::CUctx_st>,
     pub(crate) device: Device,
+    pub(crate) libraries: Libraries,
     keep: Mutex<Keep>,
 }
 
@@ -34,6 +36,7 @@ impl RawContext {
         Ok(Arc::new(Self {
             handle: Handle(handle),
             device,
+            libraries: Libraries::default(),
             keep: Mutex::new(Keep::Retained { _reference }),
         }))
     }
@@ -55,6 +58,7 @@ impl RawContext {
         Ok(Arc::new(Self {
             handle: Handle(handle),
             device,
+            libraries: Libraries::default(),
             keep: Mutex::new(Keep::Owners(vec![Box::new(owner)])),
         }))
     }

@@ -10,6 +10,7 @@ mod event;
 mod exec;
 mod graph;
 mod heap;
+mod library;
 mod module;
 mod release;
 mod status;
@@ -24,6 +25,8 @@ pub(crate) use event::RawEvent;
 pub(crate) use exec::{ExecFlags, RawExec};
 pub(crate) use graph::{Branching, GraphRef, RawGraph, RawNode};
 pub(crate) use heap::{Block, BlockKind, Heap};
+#[cfg(feature = "cudarc")]
+pub(crate) use library::Library;
 pub(crate) use module::{RawFunction, RawModule};
 pub(crate) use release::{OpenRecording, Owned, Owner, defer, drop_deferred};
 pub(crate) use stream::RawStream;

@@ -135,6 +135,10 @@ impl<T: Send + 'static> Drop for Owned<T> {
         let _entered = self.context.as_ref().map(|context| context.make_current());
         // This runs in the middle of unrelated calls, which an unwind would leave half done. The
         // panic hook has already reported it.
-        contained(|| drop(value));
+        let destructor = || drop(contained(|| drop(value)));
+        match &self.context {
+            Some(context) => context.libraries.excuse(destructor),
+            None => destructor(),
+        }
     }
 }
