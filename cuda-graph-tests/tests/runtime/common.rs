@@ -1,7 +1,8 @@
 //! What several modules of this suite need.
 
 use std::fmt::Debug;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Weak, mpsc};
+use std::time::Duration;
 use std::{panic, ptr, thread};
 
 use cuda_graph::sys::{CUcontext, cuCtxGetCurrent};
@@ -50,6 +51,24 @@ impl Watch {
     pub fn is_alive(&self) -> bool {
         self.0.strong_count() > 0
     }
+}
+
+/// Asserts that `body` ends before `gate` has to be dropped, which lets other work go on.
+#[track_caller]
+pub fn assert_no_stall(
+    gate: impl Send + 'static,
+    what: &str,
+    body: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let (ended, end) = mpsc::channel();
+    let watchdog = thread::spawn(move || {
+        let _gate = gate;
+        end.recv_timeout(Duration::from_secs(10)).is_ok()
+    });
+    let outcome = body();
+    let _ = ended.send(());
+    assert!(watchdog.join().unwrap(), "{what} waited for other work");
+    outcome
 }
 
 /// Runs `body` on a new thread, which has no current context or stream.

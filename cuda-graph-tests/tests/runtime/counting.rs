@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 /// What one thread has done with the heap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,12 +16,16 @@ thread_local! {
     static USAGE: Cell<Usage> = const { Cell::new(Usage { allocations: 0, bytes: 0 }) };
 }
 
+/// The bytes that all threads have allocated, less those that they have freed.
+pub static LIVE_BYTES: AtomicIsize = AtomicIsize::new(0);
+
 /// The calling thread's usage so far.
 pub fn usage() -> Usage {
     USAGE.get()
 }
 
 fn count(allocations: u64, bytes: isize) {
+    LIVE_BYTES.fetch_add(bytes, Relaxed);
     let before = usage();
     USAGE.set(Usage {
         allocations: before.allocations + allocations,

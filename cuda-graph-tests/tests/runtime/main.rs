@@ -12,10 +12,14 @@ mod current;
 mod devices;
 mod during_capture;
 mod failures;
+mod first_use;
+mod growth;
+mod holding;
 mod images;
 mod ops;
 mod ownership;
 mod pinned;
+mod queries;
 mod release;
 mod replay;
 mod threads;
@@ -36,6 +40,10 @@ fn main() -> std::process::ExitCode {
         pinned::cases(),
         ownership::cases(),
         release::cases(),
+        holding::cases(),
+        queries::cases(),
+        first_use::cases(),
+        growth::cases(),
         callbacks::cases(),
         allocations::cases(),
         failures::cases(),

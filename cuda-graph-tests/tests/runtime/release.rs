@@ -1,29 +1,11 @@
 //! Drops never wait, and memory comes back by itself.
 
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
-
 use cuda_graph::sys::CUresult;
 use cuda_graph::{Context, Enqueue, Op, Result, Stream};
 use cuda_graph_tests::fixture::{Basic, Gate, setup, without_leaks};
 use cuda_graph_tests::{cases, host_driver};
 
-use crate::common::{LONG, Watch, chain, exec_of};
-
-/// Asserts that `body` ends while the gate is still shut.
-#[track_caller]
-fn assert_no_stall(gate: Gate, what: &str, body: impl FnOnce() -> Result<()>) -> Result<()> {
-    let (ended, end) = mpsc::channel();
-    let watchdog = thread::spawn(move || {
-        let _gate = gate;
-        end.recv_timeout(Duration::from_secs(10)).is_ok()
-    });
-    let outcome = body();
-    let _ = ended.send(());
-    assert!(watchdog.join().unwrap(), "{what} waited for other work");
-    outcome
-}
+use crate::common::{LONG, Watch, assert_no_stall, chain, exec_of};
 
 /// One of everything, with no other handle to it.
 fn everything(ctx: &Context) -> Result<Vec<(&'static str, Box<dyn Send>)>> {
