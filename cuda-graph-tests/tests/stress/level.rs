@@ -18,7 +18,8 @@ const GAUGES: [(&str, isize); 3] = [
     ("device", 64 * MIB),
 ];
 
-fn read_gauges(ctx: &Context) -> Result<[isize; 3]> {
+/// The bytes of this thread's heap, of resident memory and of device memory.
+pub fn read_gauges(ctx: &Context) -> Result<[isize; 3]> {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
     let resident_kib: isize = resident

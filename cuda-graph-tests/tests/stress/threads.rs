@@ -16,7 +16,7 @@ const MODES: [CaptureMode; 3] = [
     CaptureMode::Relaxed,
 ];
 
-fn seconds() -> u64 {
+pub fn seconds() -> u64 {
     env::var("CUDA_GRAPH_STRESS_SECONDS").map_or(2, |text| {
         text.parse()
             .expect("CUDA_GRAPH_STRESS_SECONDS is a whole number")

@@ -29,6 +29,7 @@ pub const fn workload(
 pub const ALL: &[Workload] = &[
     workload(&["launch"], overhead::launch),
     workload(&["launch-many"], overhead::launch_many),
+    workload(&["launch-shared"], overhead::launch_shared),
     workload(&["enqueue"], overhead::enqueue),
     workload(&["build"], overhead::build),
     workload(&["update"], changes::update),

@@ -1,10 +1,18 @@
 //! What the safe API costs over the raw driver, in host time.
 
+use std::sync::Mutex;
+use std::thread;
+
+use cuda_graph::{Graph, GraphExec, Result};
+
 use crate::Outcome;
 use crate::peers::raw::RawBumps;
 use crate::results::{Results, Target::AtMost};
 use crate::rig::Rig;
-use crate::steps::{Step, bumps::Bumps};
+use crate::steps::{
+    Step,
+    bumps::{Bumps, LEN},
+};
 use crate::timing::{Measure, time};
 use crate::variant::check;
 
@@ -18,6 +26,40 @@ pub fn launch(rig: &Rig, results: &mut Results) -> Outcome {
 pub fn launch_many(rig: &Rig, results: &mut Results) -> Outcome {
     replay(rig, results, "launch-many", rig.size(1000, 20), 1)?;
     results.ratio("launch-many", ["graph", "raw"], AtMost(1.1));
+    Ok(())
+}
+
+/// Four threads launch on one stream: as they come, and each launch behind one `Mutex`.
+pub fn launch_shared(rig: &Rig, results: &mut Results) -> Outcome {
+    const THREADS: usize = 4;
+    let (name, launches) = ("launch-shared", rig.size(200, 5));
+    let (bumps, stream) = (Bumps::new(rig, 1, THREADS * launches)?, &rig.stream);
+    let exec = |buffer| -> Result<GraphExec> {
+        let mut graph = Graph::new(&rig.ctx);
+        graph.add(bumps.op(buffer, LEN), &[])?;
+        Ok(graph.instantiate()?)
+    };
+    let execs = bumps.targets().take(THREADS).map(exec);
+    let execs = execs.collect::<Result<Vec<_>>>()?;
+    let run = |mutex: Option<&Mutex<()>>| {
+        let launch = |exec: &GraphExec| {
+            let _guard = mutex.map(Mutex::lock);
+            exec.launch(stream)
+        };
+        thread::scope(|scope| {
+            let spawn = |exec| scope.spawn(move || (0..launches).try_for_each(|_| launch(exec)));
+            let threads: Vec<_> = execs.iter().map(spawn).collect();
+            threads.into_iter().try_for_each(|it| it.join().unwrap())
+        })
+    };
+    let mutex = Mutex::new(());
+    let mut variants = [
+        rig.variant((name, "mutex"), || run(Some(&mutex))),
+        rig.variant((name, "graph"), || run(None)),
+    ];
+    check(rig, &bumps, &mut variants)?;
+    time(rig, results, Measure::Host { batch: 1 }, &mut variants)?;
+    results.ratio(name, ["graph", "mutex"], AtMost(1.0));
     Ok(())
 }
 
