@@ -236,7 +236,7 @@ impl GraphExec {
         Ok(())
     }
 
-    /// Whether every launch so far has finished. This does not wait.
+    /// Whether every launch so far has finished. This does not wait, even for another thread's launch.
     ///
     /// From the first call on, each launch also records an event. For a launch before that, the
     /// answer includes the work that its stream was given between the launch and the first call.
