@@ -150,9 +150,12 @@ fn memory_stays_level_in_a_server_that_is_never_idle() -> Result<()> {
         let (total, mut graph) = (ctx.buffer_zeroed(1)?, Graph::new(&ctx));
         // Slower than its launch, so that the stream always has work.
         graph.add(basic.slow_add(&total, 1, 20), &[])?;
+        // No one ever asks after this stream, so its launch is never known to have finished.
+        let (step, warm_up) = (graph.instantiate()?, ctx.stream()?);
+        step.launch(&warm_up)?;
         let server = &Server {
-            step: graph.instantiate()?,
-            steps: AtomicU32::new(0),
+            step,
+            steps: AtomicU32::new(1),
             deadline: Instant::now() + Duration::from_secs(seconds().max(4)),
             ctx,
             basic,
