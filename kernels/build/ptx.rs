@@ -13,22 +13,29 @@ pub fn compile_all(nvcc: &Path, folder: &str, out_dir: &Path) -> Result<Vec<Modu
     unsafe { env::set_var("NVCC", nvcc) };
 
     let mut constants = String::new();
-    let mut modules = Vec::new();
+    let (mut modules, mut names) = (Vec::new(), Vec::new());
     for source in Source::all(folder, "cu")? {
         let output = out_dir.join(format!("{folder}-{}.ptx", source.stem));
         compile(&source, &output)?;
+        let name = source.stem.to_uppercase().replace('-', "_");
         writeln!(
             constants,
-            "#[doc = {:?}]\npub const {}: &str = include_str!({output:?});",
+            "#[doc = {:?}]\npub const {name}: &str = include_str!({output:?});",
             format!(
                 "The PTX of `{folder}/{}.cu`:\n\n```cuda\n{}```",
                 source.stem, source.text
             ),
-            source.stem.to_uppercase().replace('-', "_"),
         )?;
+        names.push(name);
         let kernels = entries(&fs::read_to_string(&output)?);
         modules.push(Module { source, kernels });
     }
+    writeln!(constants, "/// The PTX of every file in `{folder}/`.")?;
+    writeln!(
+        constants,
+        "pub const ALL: &[&str] = &[{}];",
+        names.join(", ")
+    )?;
     fs::write(out_dir.join(format!("{folder}.rs")), constants)?;
     Ok(modules)
 }

@@ -12,12 +12,8 @@ use crate::toolkit::{self, OLDEST_VERSION, Toolkit, version_name};
 use crate::workspace::Workspace;
 
 const TOOLKIT_WHEELS: &str = "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*";
-/// The disassembler's wheels are from a later release than the toolkit, and read its code too.
-const PTX_TOOL_WHEELS: [&str; 3] = [
-    "nvidia-cuda-cuobjdump==13.2.*",
-    "nvidia-cuda-nvdisasm==13.2.*",
-    "nvidia-cuda-nvrtc==13.0.*",
-];
+/// The disassembler's wheel is from a later release than the toolkit, and reads its code too.
+const PTX_TOOL_WHEELS: [&str; 2] = ["nvidia-cuda-nvdisasm==13.2.*", "nvidia-cuda-nvrtc==13.0.*"];
 
 /// Returns a toolkit with nvcc, having installed it, the compilers around it and candle's kernels
 /// if need be.
@@ -72,11 +68,17 @@ pub fn headers(workspace: &Workspace, version: u32) -> Result<Toolkit> {
     wheels(&workspace.sh, &folder, &format!("{wheel}=={name}.*"))
 }
 
-/// Installs NVRTC and the disassembler. Without them, the tests that check edited PTX are skipped.
+/// Installs NVRTC, the disassembler and clang. Without one, the tests that need it are skipped.
 pub fn ptx_tools(workspace: &Workspace) {
     let folder = workspace.root().join(".toolkit/ptx-tools");
     if let Err(error) = pip_install(&workspace.sh, &folder, &PTX_TOOL_WHEELS) {
         eprintln!("Some tests of edited PTX may be skipped: {error:#}");
+    }
+    if !succeeds(&workspace.sh, "clang", &["--version"]) && !apt_install(&workspace.sh, "clang") {
+        eprintln!(
+            "There is no clang, so the tests of its PTX will be skipped. To run them, install it \
+             (`sudo apt-get install clang`)."
+        );
     }
 }
 

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+use crate::cubin::Cubin;
+use crate::machine_code::Code;
 use crate::{Result, Stop, toolkit};
 
 /// Where NVIDIA's wheels are looked for, when the toolkit lacks a tool.
@@ -23,6 +25,10 @@ pub fn folders(names: &[&str]) -> Vec<PathBuf> {
 
 pub fn missing(tool: &str) -> Stop {
     Stop::Skipped(format!("needs {tool}"))
+}
+
+pub fn candle(module: &str) -> Result<&'static str> {
+    kernels::styles::candle(module).ok_or_else(|| missing("candle's kernels"))
 }
 
 fn find(program: &str) -> Result<PathBuf> {
@@ -87,21 +93,51 @@ impl Workbench {
         Ok(fs::read(output)?)
     }
 
-    /// Has ptxas compile `text`, and returns the cubin's path.
-    pub fn assemble(&self, name: &str, text: &str, target: &str) -> Result<PathBuf> {
+    /// Has ptxas compile `text`.
+    pub fn assemble(&self, name: &str, text: &str, target: &str, flags: &[&str]) -> Result<Cubin> {
+        Ok(Cubin::new(&fs::read(
+            self.ptxas(name, text, target, flags)?,
+        )?))
+    }
+
+    /// Returns the cubin's path.
+    fn ptxas(&self, name: &str, text: &str, target: &str, flags: &[&str]) -> Result<PathBuf> {
         let source = self.folder.join(format!("{name}-{target}.ptx"));
         let cubin = source.with_extension("cubin");
         fs::write(&source, text)?;
         let mut ptxas = Command::new(find("ptxas")?);
-        run(ptxas.args(["-arch", target, "-o"]).args([&cubin, &source]))?;
+        ptxas.args(flags).args(["-arch", target, "-o"]);
+        run(ptxas.args([&cubin, &source]))?;
         Ok(cubin)
     }
-}
 
-pub fn disassemble(cubin: &Path) -> Result<String> {
-    let mut nvdisasm_folder = find("nvdisasm")?;
-    nvdisasm_folder.pop();
-    let mut cuobjdump = Command::new(find("cuobjdump")?);
-    cuobjdump.env("NVDISASM_PATH", nvdisasm_folder);
-    run(cuobjdump.arg("-sass").arg(cubin))
+    /// The instructions of each named function. nvdisasm takes longer to start than to list a
+    /// kernel, so it is given them all as one run of bare code.
+    pub fn disassemble<'a>(
+        &self,
+        target: &str,
+        functions: impl IntoIterator<Item = (&'a Cubin, &'a str)>,
+    ) -> Result<Vec<Code>> {
+        let mut codes = Vec::new();
+        for (cubin, name) in functions {
+            codes.push(cubin.code(name).ok_or(format!("no code for {name}"))?);
+        }
+        let file = self.folder.join(format!("{target}.bin"));
+        fs::write(&file, codes.concat())?;
+        let mut nvdisasm = Command::new(find("nvdisasm")?);
+        let listing = run(nvdisasm
+            .args(["--binary", &target.replace("sm_", "SM")])
+            .arg(&file))?;
+        fs::write(file.with_extension("txt"), &listing)?;
+        Ok(Code::split(&listing, codes.iter().map(|code| code.len())))
+    }
+
+    /// The listing of `text`, with the source line that each instruction came from.
+    pub fn list_with_lines(&self, name: &str, text: &str, target: &str) -> Result<String> {
+        let cubin = self.ptxas(name, text, target, &["-lineinfo"])?;
+        let mut nvdisasm = Command::new(find("nvdisasm")?);
+        run(nvdisasm
+            .args(["--print-code", "--print-line-info-inline"])
+            .arg(cubin))
+    }
 }
