@@ -8,17 +8,25 @@ use anyhow::{Context, Result, ensure};
 use cargo_metadata::Package;
 use xshell::cmd;
 
+use crate::released;
 use crate::workspace::{self, Workspace};
 
 /// The format of rustdoc's JSON that our version of `public-api` reads. Update them together.
 const JSON_FORMAT: u32 = 57;
 const TOOLCHAIN: &str = "1.95";
 
+/// Published only because `cuda-graph` needs it, at an exact version. It promises no API.
+const INTERNAL: &str = "cuda-graph-ptx";
+
 pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<ExitCode> {
     let check = crate::wants_check(arguments)?;
     let sh = &workspace.sh;
+    // This needs no rustdoc, so it holds on every toolchain.
+    if check {
+        released::check(sh)?;
+    }
     let mut changed = false;
-    for package in workspace.published() {
+    for package in workspace.published().filter(|it| it.name != INTERNAL) {
         let json = document(workspace, package)?;
         if !sh
             .read_file(&json)?

@@ -18,7 +18,8 @@ pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<ExitCode> {
             .filter(|name| *name != "default");
         let features: Vec<&str> = features.collect();
         let all = features.join(",");
-        for choice in [""].into_iter().chain(features).chain([all.as_str()]) {
+        let together = (features.len() > 1).then_some(all.as_str());
+        for choice in [""].into_iter().chain(features).chain(together) {
             cmd!(
                 workspace.sh,
                 "cargo clippy --quiet --package {name} --no-default-features --features={choice} -- -D warnings"

@@ -11,6 +11,7 @@ mod driver;
 mod exec;
 mod features;
 mod generate;
+mod released;
 mod setup;
 mod test;
 #[path = "../../cuda-graph-sys/build/toolkit.rs"]
@@ -38,7 +39,7 @@ usage: cargo xtask COMMAND
   bindings [--check]                regenerate the checked-in bindings
   versions                          build against the CUDA 12.8 and 13.0 headers
   features                          check each feature alone and all together
-  api [--check]                     update the snapshots of the public API
+  api [--check]                     update the snapshots of the public API, or check them
   consumer [--keep FILE]            use the packaged crates from outside the checkout
 
 CUDA_GRAPH_DRIVER=host or gpu forces a driver.";
