@@ -11,8 +11,9 @@ use cuda_graph_sys::CU_STREAM_PER_THREAD;
 
 use crate::error::{Attempt, BoxError, Error, Result};
 use crate::graph::{EnqueueExt, Foreign, ForeignOutput};
-use crate::op::{Enqueue, Kernel, Signature};
+use crate::op::{Kernel, Signature};
 use crate::raw::Library;
+use crate::record::Enqueue;
 use crate::resource::{Buffer, Context};
 use crate::stream::Stream;
 

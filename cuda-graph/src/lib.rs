@@ -61,7 +61,7 @@ mod util;
 
 mod raw;
 
-mod plan;
+mod order;
 
 mod timeline;
 
@@ -69,9 +69,19 @@ mod resource;
 
 mod op;
 
+mod optimize;
+
+mod lower;
+
+mod record;
+
 mod stream;
 
 mod graph;
+
+mod exec;
+
+mod inspect;
 
 pub mod engine;
 
@@ -86,19 +96,23 @@ pub use cuda_graph_sys as sys;
 #[cfg(feature = "cudarc")]
 pub use cudarc::CudarcExt;
 pub use error::{BoxError, Error, ErrorKind, Rejected, Result};
+pub use exec::{GraphExec, InstantiateOptions, LazyExec, Update};
 pub use graph::{
-    CaptureMode, EarlyTrigger, Edge, EdgeCause, EnqueueExt, Finding, FindingKind, Foreign,
-    ForeignOutput, Fork, Graph, GraphCapture, GraphExec, GraphId, InstantiateOptions, LazyExec,
-    LoopLimit, Node, OptimizeOptions, OptimizeReport, Predicate, Profile, Scope, Update,
-    Validation,
+    CaptureMode, EnqueueExt, Foreign, ForeignOutput, Fork, Graph, GraphCapture, GraphId, LoopLimit,
+    Predicate, Scope,
 };
-pub use graph::{Difference, ReplayCheck, ReplayReport};
+pub use inspect::{
+    Difference, Edge, EdgeCause, Finding, FindingKind, Node, OptimizeReport, Profile, ReplayCheck,
+    ReplayReport, Validation,
+};
 pub use op::{
-    Arg, Condition, Dims, Dynamic, Enqueue, In, InOut, Kernel, Launch, Nullable, Op, OpId, OpKind,
-    Out, Param, Rows, Signature,
+    Arg, Condition, Dims, Dynamic, In, InOut, Kernel, Launch, Nullable, Op, OpId, OpKind, Out,
+    Param, Rows, Signature,
 };
+pub use optimize::{EarlyTrigger, FullEdgeReason, OptimizeOptions};
+pub use record::Enqueue;
 pub use resource::{
-    Buffer, Context, Event, FullEdgeReason, GraphMemory, Module, PinnedBuffer, PinnedGuard, Storage,
+    Buffer, Context, Event, GraphMemory, Module, PinnedBuffer, PinnedGuard, Storage,
 };
 pub use stream::{
     PerThreadStream, Stream, StreamHandle, current_stream, set_current_stream, with_current_stream,

@@ -23,3 +23,11 @@ extern "C" __global__ void cuda_graph_fill(unsigned* to, unsigned long long coun
   if (blockIdx.x == 0)
     for (unsigned long long i = 0; i < count * words; i++) to[i] = pattern[i % words];
 }
+
+// Gives each of `bytes` bytes its part of `pattern`, by its place in an aligned word.
+extern "C" __global__ void cuda_graph_memset(unsigned char* to, unsigned long long bytes,
+                                             unsigned pattern) {
+  if (blockIdx.x == 0)
+    for (unsigned char* at = to; at < to + bytes; at++)
+      *at = pattern >> reinterpret_cast<unsigned long long>(at) % 4 * 8;
+}

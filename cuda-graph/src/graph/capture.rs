@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use cuda_graph_sys::{CUstream, CUstreamCaptureMode};
 
-use super::Graph;
-use super::recording::Recording;
+use super::{Graph, Recording};
 use crate::error::{Attempt, Result};
-use crate::op::{Enqueue, Sealed, Target};
+use crate::record::{Enqueue, Route, Sealed};
 use crate::resource::StreamCore;
 use crate::stream::{Stream, StreamHandle};
 use crate::util::span;
@@ -30,7 +29,7 @@ pub enum CaptureMode {
 }
 
 impl CaptureMode {
-    pub(super) fn raw(self) -> CUstreamCaptureMode {
+    pub(crate) fn raw(self) -> CUstreamCaptureMode {
         match self {
             Self::Global => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL,
             Self::ThreadLocal => CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
@@ -95,7 +94,7 @@ impl GraphCapture<'_> {
 
     /// The capturing stream's handle: see [`StreamHandle::as_raw`].
     pub fn as_raw(&self) -> CUstream {
-        self.recording.recorder.watch(self.core());
+        self.recording.recorder().watch(self.core());
         self.core().timeline.expose().handle()
     }
 }
@@ -104,12 +103,12 @@ impl Enqueue for GraphCapture<'_> {}
 
 impl Sealed for GraphCapture<'_> {
     fn core(&self) -> &Arc<StreamCore> {
-        &self.recording.recorder.stream
+        &self.recording.recorder().stream
     }
 
     #[inline]
-    fn target(&self) -> Target<'_> {
-        Target::Recorder(&self.recording.recorder)
+    fn route(&self) -> Option<Route> {
+        Some(self.recording.route.clone())
     }
 }
 

@@ -1,20 +1,18 @@
-//! Forks, and control flow on the device.
+//! Control flow on the device.
 
-use std::rc::Rc;
-use std::{fmt, mem};
+use std::mem;
+use std::sync::Arc;
 
 use cuda_graph_sys::CUstream;
 
-use super::recording::Recording;
-use super::{Foreign, ForeignOutput, Graph, Scope};
+use super::{Foreign, ForeignOutput, Fork, Graph, Recording, Scope};
 use crate::error::{Attempt, BoxError, Error, Result};
-use crate::op::{
-    self, Builtin, Condition, Control, Enqueue, Nested, Op, OpId, OpKind, Position, Program,
-    Recorder, Work,
-};
+use crate::op::{Builtin, Condition, Control, Nested, Op, OpId, OpKind, Program, Work};
 use crate::raw::Branching;
-use crate::resource::{Buffer, Context};
-use crate::stream::{MadeCurrent, StreamHandle};
+use crate::record::stack::Pushed;
+use crate::record::{Enqueue, Route};
+use crate::resource::{Buffer, Context, StreamCore};
+use crate::stream::StreamHandle;
 use crate::util::OnDrop;
 
 /// What decides a branch or a loop: a [`Buffer<u32>`] of one element, which is read on the device
@@ -79,51 +77,6 @@ impl LoopLimit {
     }
 }
 
-/// The branches of a [`fork`](EnqueueExt::fork).
-pub struct Fork<'a> {
-    scope: Scope<'a>,
-    start: Option<Position>,
-    /// Where the branches so far have ended.
-    ends: Option<Position>,
-}
-
-impl Fork<'_> {
-    /// Adds a branch. Its ops run in order, and at the same time as those of other branches.
-    pub fn branch<R>(&mut self, body: impl FnOnce(&mut Scope<'_>) -> Result<R>) -> Result<R> {
-        let (Some(recorder), Some(start)) = (self.scope.recorder, &self.start) else {
-            return body(&mut self.scope);
-        };
-        // The recording stands at the end of the branch before, if there is one.
-        let end = recorder.position_beside(start).cannot("begin a branch")?;
-        if end != *start {
-            self.ends = Some(end.join(self.ends.take()));
-        }
-        recorder.move_to(start.clone()).cannot("begin a branch")?;
-        let _current = MadeCurrent::recording(recorder);
-        body(&mut self.scope)
-    }
-}
-
-impl Drop for Fork<'_> {
-    fn drop(&mut self) {
-        let (Some(recorder), Some(start)) = (self.scope.recorder, &self.start) else {
-            return;
-        };
-        let joined = recorder
-            .position_beside(start)
-            .and_then(|end| recorder.move_to(end.join(self.ends.take())));
-        if let Err(error) = joined {
-            recorder.mark_broken(error.cannot("join a fork"));
-        }
-    }
-}
-
-impl fmt::Debug for Fork<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Fork").finish_non_exhaustive()
-    }
-}
-
 /// Forks, control flow and foreign work, for every [`Enqueue`].
 ///
 /// The closure for a body is called once, now, to record it; the device then decides whether and
@@ -147,21 +100,7 @@ pub trait EnqueueExt: Enqueue {
     ///
     /// On a stream that is not recording, the branches run one after the other.
     fn fork<R>(&mut self, body: impl FnOnce(&mut Fork<'_>) -> Result<R>) -> Result<R> {
-        let target = self.target();
-        let scope = Scope {
-            stream: self.core(),
-            recorder: target.recorder(),
-        };
-        let start = scope
-            .recorder
-            .map(|recorder| recorder.position())
-            .transpose()
-            .cannot("fork")?;
-        body(&mut Fork {
-            scope,
-            start,
-            ends: None,
-        })
+        Fork::run(self, body)
     }
 
     /// Runs `then` if the condition is not zero.
@@ -171,9 +110,9 @@ pub trait EnqueueExt: Enqueue {
         condition: &impl Predicate,
         then: impl FnOnce(&mut Scope<'_>) -> Result<R>,
     ) -> Result<OpId> {
-        conditional(self, |recorder| {
-            branch(recorder, Branching::If, condition, || {
-                Ok(vec![record_body(recorder, then)?])
+        conditional(self, |within| {
+            branch(within.context(), Branching::If, condition, || {
+                Ok(vec![within.record(then)?])
             })
         })
     }
@@ -185,12 +124,9 @@ pub trait EnqueueExt: Enqueue {
         then: impl FnOnce(&mut Scope<'_>) -> Result<R>,
         otherwise: impl FnOnce(&mut Scope<'_>) -> Result<S>,
     ) -> Result<OpId> {
-        conditional(self, |recorder| {
-            branch(recorder, Branching::If, condition, || {
-                Ok(vec![
-                    record_body(recorder, then)?,
-                    record_body(recorder, otherwise)?,
-                ])
+        conditional(self, |within| {
+            branch(within.context(), Branching::If, condition, || {
+                Ok(vec![within.record(then)?, within.record(otherwise)?])
             })
         })
     }
@@ -207,13 +143,13 @@ pub trait EnqueueExt: Enqueue {
         if cases == 0 {
             return Err(Error::invalid("cannot enqueue a switch with no cases"));
         }
-        conditional(self, |recorder| {
+        conditional(self, |within| {
             let bodies = || {
                 (0..cases)
-                    .map(|number| record_body(recorder, |q| case(q, number)))
+                    .map(|number| within.record(|q| case(q, number)))
                     .collect()
             };
-            branch(recorder, Branching::Switch, condition, bodies)
+            branch(within.context(), Branching::Switch, condition, bodies)
         })
     }
 
@@ -226,9 +162,9 @@ pub trait EnqueueExt: Enqueue {
         limit: &LoopLimit,
         body: impl FnOnce(&mut Scope<'_>) -> Result<R>,
     ) -> Result<OpId> {
-        conditional(self, |recorder| {
+        conditional(self, |within| {
             let (condition, value) = condition.parts().cannot("enqueue a loop")?;
-            let context = &recorder.stream.context;
+            let context = within.context();
             let turn = |first| {
                 Builtin::loop_turn(
                     context,
@@ -240,7 +176,7 @@ pub trait EnqueueExt: Enqueue {
                 )
             };
             let head = prepared(context, turn(true)).cannot("enqueue a loop")?;
-            let body = record_body(recorder, |q| {
+            let body = within.record(|q| {
                 body(q)?;
                 q.enqueue(turn(false)?)
             })?;
@@ -275,34 +211,68 @@ pub trait EnqueueExt: Enqueue {
         work: Foreign,
         launch: impl FnOnce(CUstream) -> Result<R, BoxError>,
     ) -> Result<ForeignOutput<R>> {
-        work.enqueue(self.core(), self.target().recorder(), launch)
+        work.enqueue(self.core(), self.route(), launch)
     }
 }
 
 impl<Q: Enqueue + ?Sized> EnqueueExt for Q {}
 
+/// Where the bodies of a conditional are recorded.
+struct Within<'a> {
+    stream: &'a Arc<StreamCore>,
+    route: &'a Route,
+}
+
+impl Within<'_> {
+    fn context(&self) -> &Context {
+        &self.stream.context
+    }
+
+    fn push(&self, build: impl FnOnce(&Self) -> Result<Op>) -> Result<OpId> {
+        let recorder = self.route.enter().cannot("enqueue a branch or loop")?;
+        recorder.push_conditional(|| build(self))
+    }
+
+    fn record<R>(&self, body: impl FnOnce(&mut Scope<'_>) -> Result<R>) -> Result<Program> {
+        let (recorder, mut scope) = (
+            &self.route.recorder,
+            Scope::recording(self.stream, self.route),
+        );
+        recorder.open_body()?;
+        let _current = Pushed::current(scope.stream);
+        let discard = OnDrop(|| drop(recorder.close_body()));
+        body(&mut scope)?;
+        mem::forget(discard);
+        recorder.close_body()
+    }
+}
+
 /// Enqueues the op that `build` records the bodies of.
 fn conditional<Q: Enqueue + ?Sized>(
     queue: &mut Q,
-    build: impl FnOnce(&Rc<Recorder>) -> Result<Op>,
+    build: impl FnOnce(&Within<'_>) -> Result<Op>,
 ) -> Result<OpId> {
-    if let Some(recorder) = queue.target().recorder() {
-        return recorder.push_conditional(build);
+    let stream = queue.core();
+    if let Some(route) = &queue.route() {
+        return Within { stream, route }.push(|it| build(it));
     }
-    let recording = Recording::detached(queue.context())?;
-    let recorder = &recording.recorder;
-    op::diverted(queue.core(), recorder, || recorder.push_conditional(build))?;
+    let priority = stream
+        .timeline
+        .priority()
+        .cannot("enqueue a branch or loop")?;
+    let recording = Recording::detached(&stream.context, priority, Some(stream))?;
+    let route = &recording.route;
+    Within { stream, route }.push(|it| build(it))?;
     let graph = Graph::from_recorded(queue.context(), recording.finish()?);
     queue.enqueue(Op::child(&graph).label("control flow"))
 }
 
 fn branch(
-    recorder: &Recorder,
+    context: &Context,
     branching: Branching,
     condition: &impl Predicate,
     bodies: impl FnOnce() -> Result<Vec<Program>>,
 ) -> Result<Op> {
-    let context = &recorder.stream.context;
     let (condition, value) = condition.parts().cannot("enqueue a branch")?;
     let head = value
         .map(|value| prepared(context, Builtin::set_condition(context, value)))
@@ -335,18 +305,6 @@ fn control_op(control: Control, bodies: Vec<Program>) -> Op {
             bodies,
         })),
     )
-}
-
-fn record_body<R>(
-    recorder: &Rc<Recorder>,
-    body: impl FnOnce(&mut Scope<'_>) -> Result<R>,
-) -> Result<Program> {
-    recorder.open_body()?;
-    let _current = MadeCurrent::recording(recorder);
-    let discard = OnDrop(|| drop(recorder.close_body()));
-    body(&mut Scope::recording(recorder))?;
-    mem::forget(discard);
-    recorder.close_body()
 }
 
 /// An inner loop with the same limit would reset the count, and the outer one might never end.

@@ -34,7 +34,9 @@ impl Graph {
             // SAFETY: the context is current, and the caller has the capture to itself.
             let capture = unsafe { CaptureState::of(raw, &mut tail) }?;
             let (clone, code) = self.with_lowered(|lowered| {
-                if lowered.foreign_nodes > 0 && lowered.graph.edit().census()?.memory_nodes > 0 {
+                if self.program.in_place().is_some()
+                    && lowered.graph.edit().census()?.memory_nodes > 0
+                {
                     return Err(Error::unsupported(
                         "its foreign work allocates or frees, which a child graph may not",
                     ));

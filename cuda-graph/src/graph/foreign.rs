@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::borrow::Cow;
 use std::ops::Deref;
-use std::rc::Rc;
+
 use std::sync::{Arc, Mutex};
 use std::{fmt, mem};
 
@@ -12,9 +12,10 @@ use cuda_graph_sys::CUstream;
 use super::CaptureMode;
 use super::pointees::Pointees;
 use crate::error::{Attempt, BoxError, Error, ErrorKind, Result};
-use crate::op::{ForeignWork, Op, OpId, OpKind, Recorder, Work, raw_work};
+use crate::op::{Captured, Change, ForeignWork, Op, OpId, OpKind, Work};
 use crate::raw::{self, CaptureState, Owned, RawCapture, RawGraph};
-use crate::resource::{Buffer, Context, StreamCore};
+use crate::record::{Recorder, Route, raw_work};
+use crate::resource::{Buffer, StreamCore};
 use crate::util::OnDrop;
 
 /// Describes work that another library launches, for [`foreign`](crate::EnqueueExt::foreign).
@@ -107,7 +108,7 @@ impl Foreign {
     pub(super) fn enqueue<R: Send + Sync + 'static>(
         self,
         stream: &StreamCore,
-        recorder: Option<&Rc<Recorder>>,
+        route: Option<Route>,
         launch: impl FnOnce(CUstream) -> Result<R, BoxError>,
     ) -> Result<ForeignOutput<R>> {
         let Self { mut op, key, keep } = self;
@@ -134,12 +135,13 @@ impl Foreign {
                 ..ForeignWork::default()
             },
         };
-        match recorder {
-            None => call.run(stream, launch).cannot(action),
-            Some(recorder) if call.op.extras.is_none() && recorder.captures_in_place() => {
-                call.record_in_place(recorder, &action, launch)
-            }
-            Some(recorder) => call.record_apart(recorder, &action, launch),
+        let Some(route) = route else {
+            return call.run(stream, launch).cannot(action);
+        };
+        let recorder = route.enter().cannot(&action)?;
+        match call.op.extras.is_none() && recorder.captures_in_place() {
+            true => call.record_in_place(&recorder, &action, launch),
+            false => call.record_apart(&recorder, &action, launch),
         }
     }
 }
@@ -227,7 +229,7 @@ impl Call {
 
     fn record_in_place<R: Send + Sync + 'static>(
         self,
-        recorder: &Rc<Recorder>,
+        recorder: &Recorder,
         action: &str,
         launch: impl FnOnce(CUstream) -> Result<Arc<Owned<R>>>,
     ) -> Result<ForeignOutput<R>> {
@@ -246,22 +248,25 @@ impl Call {
         let value = launched.map_err(fail)?;
         note_in_place(&recorder.stream, &self.op);
         let mut call = Some(self);
-        let mut describe = |in_place| {
+        let mut describe = |captured| {
             call.take().map_or_else(Op::empty, |mut call| {
-                call.work.in_place = in_place;
+                call.work.captured = captured;
                 call.into_op(value.clone())
             })
         };
-        let id = match recorder.absorb(|| describe(true)).map_err(fail)? {
+        let id = match recorder
+            .absorb(|| describe(Captured::InPlace))
+            .map_err(fail)?
+        {
             Some(id) => id,
-            None => recorder.push(describe(false))?,
+            None => recorder.push(describe(Captured::Nothing))?,
         };
         Ok(ForeignOutput { value, id })
     }
 
     fn record_apart<R: Send + Sync + 'static>(
         mut self,
-        recorder: &Rc<Recorder>,
+        recorder: &Recorder,
         action: &str,
         launch: impl FnOnce(CUstream) -> Result<Arc<Owned<R>>>,
     ) -> Result<ForeignOutput<R>> {
@@ -276,7 +281,7 @@ impl Call {
         }
         let context = &recorder.stream.context;
         recorder.absorb(raw_work).cannot(action)?;
-        let captured = capture_apart(context, recorder.is_in_body(), launch).cannot(action);
+        let captured = capture_apart(recorder, launch).cannot(action);
         // A wait for the device, or for the stream that we are capturing, breaks that capture too.
         if let Err(error) = recorder.absorb(raw_work).cannot(action) {
             recorder.mark_broken(error.clone());
@@ -288,7 +293,7 @@ impl Call {
                 it.note_apart(context.raw(), graph.edit(), &self.op.to_string())
             });
         }
-        self.work.graph = graph.map(Mutex::new);
+        self.work.captured = graph.map_or(Captured::Nothing, |it| Captured::Apart(Mutex::new(it)));
         let id = recorder.push(self.into_op(value.clone()))?;
         Ok(ForeignOutput { value, id })
     }
@@ -306,12 +311,12 @@ impl Call {
         if op.extras.is_none() {
             op = op.opaque();
         }
-        op.same(&previous).then_some((op, value))
+        (previous.change_to(&op) == Change::Same).then_some((op, value))
     }
 }
 
 /// For a replay check, notes what the capture that this thread has open on `stream` has gained.
-pub(super) fn note_in_place(stream: &StreamCore, work: impl fmt::Display) {
+pub(crate) fn note_in_place(stream: &StreamCore, work: impl fmt::Display) {
     Pointees::if_collecting(|pointees| {
         let (raw, mut tail) = (stream.timeline.raw(), Vec::new());
         let graph = raw.context.enter().and_then(|_entered| {
@@ -327,11 +332,12 @@ pub(super) fn note_in_place(stream: &StreamCore, work: impl fmt::Display) {
 /// Capturing straight into a body would be quicker, but if that capture broke, the driver would
 /// leave a graph that kills the process.
 fn capture_apart<T>(
-    context: &Context,
-    in_body: bool,
+    recorder: &Recorder,
     launch: impl FnOnce(CUstream) -> Result<T>,
 ) -> Result<(Option<RawGraph>, T)> {
-    let (stream, _open) = (StreamCore::scratch(context)?, raw::OpenRecording::new());
+    let context = &recorder.stream.context;
+    let stream = StreamCore::scratch(context, recorder.priority())?;
+    let _open = raw::OpenRecording::new();
     // In relaxed mode, a library that sets itself up on first use breaks no capture.
     let _entered = context.raw().enter()?;
     let mut capture = RawCapture::begin(&*stream.timeline, CaptureMode::Relaxed.raw())?;
@@ -345,7 +351,7 @@ fn capture_apart<T>(
             "it allocates or frees, which work that is captured apart may not; give the library a \
              workspace, or record the work at the top of a capture with no ranges",
         ));
-    } else if in_body && census.unfit_for_body > 0 {
+    } else if recorder.is_in_body() && census.unfit_for_body > 0 {
         return Err(Error::invalid(
             "it records a host callback, an event or a conditional, which a body cannot hold",
         ));

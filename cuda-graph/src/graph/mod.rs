@@ -1,39 +1,21 @@
-//! Captures, graphs and execs.
+//! Captures and graphs, control flow, and other libraries' work.
 
 mod capture;
 mod control;
-mod disable;
-mod dot;
+mod definition;
 mod embed;
-mod exec;
 mod foreign;
-mod inspect;
-mod lazy;
+mod fork;
 mod optimize;
 mod pointees;
-mod profile;
-mod rebuild;
-mod recorded;
-mod recording;
-mod replay_check;
-mod replay_report;
-mod report;
-mod update;
-mod validate;
-mod values;
+mod scope;
 
 pub use capture::{CaptureMode, GraphCapture};
-pub use control::{EnqueueExt, Fork, LoopLimit, Predicate};
-pub use exec::{GraphExec, InstantiateOptions};
+pub use control::{EnqueueExt, LoopLimit, Predicate};
+pub use definition::{Graph, GraphId};
+pub(crate) use foreign::note_in_place;
 pub use foreign::{Foreign, ForeignOutput};
-pub use inspect::{Edge, EdgeCause, Node};
-pub use lazy::LazyExec;
-pub use optimize::{EarlyTrigger, OptimizeOptions};
-pub use profile::Profile;
-pub use recorded::{Graph, GraphId};
-pub use recording::Scope;
-pub use replay_check::ReplayCheck;
-pub use replay_report::{Difference, ReplayReport};
-pub use report::OptimizeReport;
-pub use update::Update;
-pub use validate::{Finding, FindingKind, Validation};
+pub use fork::Fork;
+pub(crate) use pointees::Pointees;
+pub(crate) use scope::Recording;
+pub use scope::Scope;

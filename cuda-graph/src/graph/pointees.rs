@@ -13,19 +13,19 @@ thread_local! {
 }
 
 #[derive(Default)]
-pub(super) struct Pointees {
+pub(crate) struct Pointees {
     /// By the allocation's id: an address in it, and the first work that took it.
     noted: BTreeMap<u64, (u64, String)>,
     /// The nodes of the open capture that have been looked at.
     seen: BTreeSet<RawNode>,
     /// What could not be read.
-    pub(super) gaps: Vec<String>,
+    pub(crate) gaps: Vec<String>,
 }
 
 impl Pointees {
     /// Runs `record`, and notes the work of each foreign call in it as soon as that call returns.
     /// By the end of the capture, a freed allocation's address would look like any other number.
-    pub(super) fn collect<R>(record: impl FnOnce() -> R) -> (R, Self) {
+    pub(crate) fn collect<R>(record: impl FnOnce() -> R) -> (R, Self) {
         let mut outer = NOTING.replace(Some(Self::default()));
         let _restore = OnDrop(move || NOTING.set(outer.take()));
         let recorded = record();
@@ -33,13 +33,13 @@ impl Pointees {
     }
 
     /// Calls `note` if this thread is collecting.
-    pub(super) fn if_collecting(note: impl FnOnce(&mut Self)) {
+    pub(crate) fn if_collecting(note: impl FnOnce(&mut Self)) {
         // Nothing collects on a thread that is being torn down.
         let _ = NOTING.try_with(|noting| noting.borrow_mut().as_mut().map(note));
     }
 
     /// Notes a graph that `work` was captured apart into.
-    pub(super) fn note_apart(&mut self, context: &RawContext, graph: GraphRef<'_>, work: &str) {
+    pub(crate) fn note_apart(&mut self, context: &RawContext, graph: GraphRef<'_>, work: &str) {
         // The nodes of such a graph may be destroyed, and their handles reused.
         let seen = mem::take(&mut self.seen);
         self.note_new(context, Ok(graph), work);
@@ -47,7 +47,7 @@ impl Pointees {
     }
 
     /// Notes the kernels that the capture's graph has gained since the last call.
-    pub(super) fn note_new(
+    pub(crate) fn note_new(
         &mut self,
         context: &RawContext,
         graph: Result<GraphRef<'_>>,
@@ -92,12 +92,12 @@ impl Pointees {
         outcome
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.noted.len()
     }
 
     /// One message for each noted allocation that is gone.
-    pub(super) fn freed(&self, context: &RawContext) -> Result<Vec<String>> {
+    pub(crate) fn freed(&self, context: &RawContext) -> Result<Vec<String>> {
         let mut messages = Vec::new();
         for (&id, (address, work)) in &self.noted {
             let fate = match context.allocation_id(*address)? {

@@ -1,14 +1,57 @@
 //! The kernels that this crate brings, as PTX text, so that users need no nvcc for them.
 
+use std::sync::Arc;
+
 use super::{Arg, Condition, Dynamic, Kernel, KernelCall, Launch, Op, Value, Work};
 use crate::error::{ErrorKind, Result};
-use crate::resource::{Buffer, Context, Span};
+use crate::resource::{Buffer, Context, Function, Span};
 
 const LOOP_TURN: &str = "cuda_graph_loop_turn";
 
 pub(crate) struct Builtin;
 
-struct FillKernel(Kernel<Dynamic>);
+struct FillKernels {
+    repeat: Kernel<Dynamic>,
+    memset: Memset,
+}
+
+/// Does what the driver's fills do, but as a kernel, which can have programmatic edges.
+#[derive(Clone)]
+pub(crate) struct Memset(Kernel<Dynamic>);
+
+impl Memset {
+    pub(crate) fn function(&self) -> &Arc<Function> {
+        self.0.function()
+    }
+
+    /// The call that does the work of `op`, if that is such a fill.
+    pub(crate) fn op_for(&self, op: &Op) -> Option<Op> {
+        /// Each of a block's threads takes up to four words.
+        const BYTES_A_BLOCK: usize = 4096;
+        let (Work::Fill(fill), Some(bytes)) = (&op.work, op.fill_bytes()) else {
+            return None;
+        };
+        let copies = match fill.element {
+            1 => 0x0101_0101,
+            2 => 0x0001_0001,
+            _ => 1,
+        };
+        let to = Arg(Value::Memory {
+            span: fill.to.clone(),
+            writes: true,
+        });
+        let args = vec![
+            to,
+            Arg::value(bytes as u64),
+            Arg::value(fill.value * copies),
+        ];
+        let blocks = bytes.div_ceil(BYTES_A_BLOCK).min(1 << 16) as u32;
+        let threads = bytes.min(1024).div_ceil(4).next_multiple_of(32) as u32;
+        // SAFETY: with any launch, the kernel writes the bytes of `to`, and nothing else.
+        let work = unsafe { self.0.call(Launch::new(blocks, threads), args) }.work;
+        Some(Op { work, ..op.clone() })
+    }
+}
 
 /// Apart from the fill, since code that sets a condition runs only in a graph.
 struct ConditionKernels {
@@ -59,16 +102,29 @@ impl Builtin {
         ];
         args.extend(words.map(Arg::value));
         // SAFETY: the kernel writes `count` patterns from the start of `to`, and nothing else.
-        match unsafe { kernel.0.call(Launch::linear(count.min(MAX_THREADS)), args) }.work {
+        match unsafe {
+            kernel
+                .repeat
+                .call(Launch::linear(count.min(MAX_THREADS)), args)
+        }
+        .work
+        {
             Work::Kernel(call) => Ok(Some(call)),
             _ => Ok(None),
         }
     }
 
-    fn fills(context: &Context) -> Result<&FillKernel> {
+    pub(crate) fn memset(context: &Context) -> Result<&Memset> {
+        Self::fills(context).map(|kernels| &kernels.memset)
+    }
+
+    fn fills(context: &Context) -> Result<&FillKernels> {
         context.slot(|| {
             let module = context.load_module(include_str!("fill.ptx"))?;
-            module.kernel("cuda_graph_fill").map(FillKernel)
+            Ok(FillKernels {
+                repeat: module.kernel("cuda_graph_fill")?,
+                memset: Memset(module.kernel("cuda_graph_memset")?),
+            })
         })
     }
 

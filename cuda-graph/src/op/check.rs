@@ -1,7 +1,8 @@
 //! Refuses a bad op before the driver hears of it, since a refused call would break a capture.
 
 use super::kernel::check_sizes;
-use super::work::{CopyWork, Pending, rows_of};
+use super::ranges::rows_of;
+use super::work::{CopyWork, Pending};
 use super::{Builtin, Form, KernelCall, Op, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::Geometry;
@@ -21,8 +22,13 @@ impl Op {
             }
         });
         owned?;
-        match &self.work {
-            Work::Kernel(call) => check_call(context, call),
+        match &mut self.work {
+            Work::Kernel(call) => {
+                check_call(context, call)?;
+                call.function
+                    .required_cluster()
+                    .map(|it| call.required_cluster = it)
+            }
             _ => self.prepare_other(context),
         }
     }

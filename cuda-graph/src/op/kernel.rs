@@ -8,9 +8,9 @@ use cuda_graph_sys::CUfunction;
 
 use super::{KernelCall, Launch, Op, OpKind, Signature, Work};
 use crate::error::{Attempt, Error, Result};
-use crate::plan::image::{self, Image};
-use crate::raw::{Owned, Owner, RawFunction};
+use crate::raw::{Cluster, Owned, Owner, RawFunction};
 use crate::resource::{Code, Context, Function, Module};
+use cuda_graph_ptx::image::{self, Image};
 
 /// A device function with signature `S`: a tuple of [`Param`](crate::Param)s, or
 /// [`Dynamic`](crate::Dynamic).
@@ -110,6 +110,7 @@ impl<S: Signature> Kernel<S> {
             launch,
             args: S::args(args),
             waits: self.waits,
+            required_cluster: Cluster::default(),
         };
         Op::new(OpKind::Kernel, Work::Kernel(call))
     }
@@ -131,13 +132,21 @@ impl<S> Kernel<S> {
         self
     }
 
+    pub(super) fn function(&self) -> &Arc<Function> {
+        &self.function
+    }
+
     /// The kernel's name in its module.
     pub fn name(&self) -> &str {
         &self.function.name
     }
 
     /// The driver's handle, valid while the kernel lives.
+    ///
+    /// Attributes that you set on it hold in graphs too, optimized or not. Set them before the kernel
+    /// is recorded. `cuFuncSetCacheConfig` cannot be read back, so set the carveout instead.
     pub fn as_raw(&self) -> CUfunction {
+        self.function.code.expose();
         self.function.entry.raw.handle()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Condition, Form, Op, Work};
 use crate::error::{Error, Result};
-use crate::plan::{Dag, Footprints};
+use crate::order::Dag;
 use crate::raw::RawContext;
 use crate::timeline::Claims;
 
@@ -50,6 +50,10 @@ pub(crate) struct Program {
     /// Shared by a graph and its bodies, but not its children.
     pub(crate) serial: u64,
     pub(crate) inherited: Inherited,
+    /// That of the stream that it was captured on, which ops that come later get too.
+    pub(crate) priority: i32,
+    /// The index of the first op that was recorded in place.
+    in_place: Option<usize>,
     /// In recorded order, each with its [`OpId::number`].
     nodes: Vec<(u32, Op)>,
     /// The edges as recorded.
@@ -73,6 +77,8 @@ impl Program {
             context: Arc::clone(context),
             serial,
             inherited: Inherited::default(),
+            priority: 0,
+            in_place: None,
             nodes: Vec::new(),
             order: Dag::default(),
             requested: Dag::default(),
@@ -116,6 +122,9 @@ impl Program {
 
     /// Appends a prepared op. `order` includes `requested`.
     pub(crate) fn push(&mut self, number: u32, op: Op, order: &[u32], requested: &[u32]) {
+        if op.foreign().is_some() && op.form() == Form::InPlace {
+            self.in_place.get_or_insert(self.nodes.len());
+        }
         self.nodes.push((number, op));
         self.order.push(order.iter().copied());
         self.requested.push(requested.iter().copied());
@@ -192,22 +201,13 @@ impl Program {
     }
 
     /// The user's conditions that decide a branch or a loop, at any depth but not in children.
-    pub(super) fn decided(&self) -> Vec<Condition> {
+    pub(crate) fn decided(&self) -> Vec<Condition> {
         let mut all = Vec::new();
         for (op, control) in self.ops().filter_map(|op| Some((op, op.control()?))) {
             all.extend(Some(control.condition).filter(|&it| it != Condition::ENCLOSING));
             all.extend(op.bodies().iter().flat_map(Self::decided));
         }
         all
-    }
-
-    pub(crate) fn footprints(&self) -> Footprints {
-        let (mut footprints, mut touches) = (Footprints::default(), Vec::new());
-        for op in self.ops() {
-            op.touches(&mut touches);
-            footprints.push(touches.drain(..), op.is_barrier());
-        }
-        footprints
     }
 
     pub(crate) fn claims(&self) -> Claims {
@@ -217,9 +217,23 @@ impl Program {
         claims
     }
 
+    /// Whether any kernel sets a priority of its own.
+    pub(crate) fn sets_priorities(&self) -> bool {
+        let sets = |op: &Op| {
+            op.kernel()
+                .is_some_and(|it| it.launch.geometry.priority.is_some())
+        };
+        self.find(sets).is_some()
+    }
+
+    /// The first op that was recorded in place. With one, the program is in one driver graph only.
+    pub(crate) fn in_place(&self) -> Option<&Op> {
+        self.in_place.map(|index| self.op(index))
+    }
+
     /// Refuses a program that exists in one driver graph only.
     pub(crate) fn check_lowerable(&self) -> Result<()> {
-        match self.ops().find(|op| op.form() == Form::InPlace) {
+        match self.in_place() {
             None => Ok(()),
             Some(op) => Err(Error::unsupported(format_args!(
                 "{op} was recorded in place, and the driver cannot copy or rewire it; record it with \

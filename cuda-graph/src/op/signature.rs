@@ -144,6 +144,16 @@ impl Arg {
         }
     }
 
+    /// The bytes of a value. A buffer or a condition has none.
+    #[inline]
+    pub(crate) fn value_bytes(&self) -> &[u8] {
+        match &self.0 {
+            Value::Small { words, len } => &bytemuck::cast_slice(words)[..usize::from(*len)],
+            Value::Large { words, len } => &bytemuck::cast_slice(words)[..*len],
+            _ => &[],
+        }
+    }
+
     /// Where the driver finds the value. A condition has none until it is lowered.
     #[inline(always)]
     pub(crate) fn location(&self) -> Result<*const c_void, Condition> {
@@ -168,16 +178,10 @@ impl Arg {
 
 impl fmt::Debug for Arg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bytes = |f: &mut fmt::Formatter<'_>, words: &[u64]| {
-            write!(
-                f,
-                "Bytes({:02x?})",
-                &bytemuck::cast_slice::<u64, u8>(words)[..self.size()]
-            )
-        };
         match &self.0 {
-            Value::Small { words, .. } => bytes(f, words),
-            Value::Large { words, .. } => bytes(f, words),
+            Value::Small { .. } | Value::Large { .. } => {
+                write!(f, "Bytes({:02x?})", self.value_bytes())
+            }
             Value::Memory { span, writes } => {
                 write!(
                     f,

@@ -5,7 +5,8 @@ use std::{fmt, mem};
 
 use bytemuck::Pod;
 
-use super::work::{Callback, CopyWork, Fill, Pending};
+use super::callback::Callback;
+use super::work::{CopyWork, Fill, Pending};
 use super::{OpId, Work};
 use crate::resource::{Buffer, Event, Span, Storage};
 
@@ -30,6 +31,8 @@ use crate::resource::{Buffer, Event, Span, Storage};
 #[must_use = "an op does nothing until it is enqueued"]
 pub struct Op {
     pub(crate) kind: OpKind,
+    /// That of the stream that it was recorded on, which a kernel has unless it sets its own.
+    pub(crate) stream_priority: i8,
     pub(crate) work: Work,
     pub(crate) label: Option<Cow<'static, str>>,
     pub(crate) extras: Option<Box<Extras>>,
@@ -132,6 +135,7 @@ impl Op {
     pub(crate) fn new(kind: OpKind, work: Work) -> Self {
         Self {
             kind,
+            stream_priority: 0,
             work,
             label: None,
             extras: None,
@@ -230,8 +234,8 @@ impl Op {
     ///
     /// If this thread is recording, and has recorded `event` there, the wait is an edge of that
     /// graph. Another stream that waits so joins the recording, as in CUDA: until that ends, its ops
-    /// are recorded as a branch, and whatever no later wait joins is joined at the end. Prefer
-    /// [`fork`](crate::EnqueueExt::fork), since the optimizer moves nothing past a record.
+    /// are recorded as a branch, and whatever no later wait joins is joined at the end. With an
+    /// [internal event](crate::Context::internal_event), that adds no node to the graph.
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait(event: &Event) -> Self {
         Self::new(OpKind::Wait, Work::Wait(event.clone()))
@@ -282,6 +286,18 @@ impl Op {
     #[inline]
     pub(crate) fn earlier(&self) -> &[OpId] {
         self.extras.as_ref().map_or(&[], |extras| &extras.after)
+    }
+
+    /// Notes the priority of the stream that the op is recorded on.
+    #[inline]
+    pub(crate) fn inherit_priority(&mut self, priority: i32) {
+        // Devices have a handful of levels, from 0 down.
+        self.stream_priority = priority.try_into().unwrap_or(i8::MIN);
+        if let Work::Nested(nested) = &mut self.work
+            && let Some(head) = nested.control.as_mut().and_then(|it| it.head.as_mut())
+        {
+            head.stream_priority = self.stream_priority;
+        }
     }
 
     /// Exchanges all that can differ between two calls that differ in values only.

@@ -1,21 +1,15 @@
-//! What an op holds, and what follows from that: its ranges, its claims and its kind of node.
+//! What an op holds, and what follows from that: its claims and its kind of node.
 
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::iter;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
+use super::callback::Callback;
 use super::{Arg, Condition, Launch, Op, Program, Rows, Value};
-use crate::error::{Error, ErrorKind, Result};
-use crate::plan::Touch;
-use crate::raw::{Branching, Endpoint, HostFunction, Owned, Owner, RawGraph, Transfer};
+use crate::error::Error;
+use crate::raw::{Branching, Cluster, Endpoint, Owner, RawGraph, Transfer};
 use crate::resource::{Event, Function, Span};
-use crate::timeline::{Claim, Failure, Timeline};
-use crate::util::lock;
-
-/// A 2-D copy of more rows counts as touching its gaps too, which bounds the memory for its ranges.
-const MAX_LISTED_ROWS: usize = 1 << 16;
+use crate::timeline::{Claim, Timeline};
 
 #[derive(Clone)]
 pub(crate) enum Work {
@@ -54,12 +48,18 @@ pub(crate) struct KernelCall {
     pub(crate) args: Vec<Arg>,
     /// The user vouches that the kernel has its own wait.
     pub(crate) waits: bool,
+    /// What the function asked for when the op was checked.
+    pub(crate) required_cluster: Cluster,
 }
 
 impl KernelCall {
+    pub(crate) fn runs_in_clusters(&self) -> bool {
+        self.launch.geometry.cluster.is_some() || self.required_cluster != Cluster::default()
+    }
+
     /// Has `timeline` keep what must outlive a launch: the function, and the arguments' memory.
     #[inline]
-    pub(super) fn hand_to(self, timeline: &Timeline, number: u64) {
+    pub(crate) fn hand_to(self, timeline: &Timeline, number: u64) {
         let memory = self.args.into_iter().filter_map(|arg| match arg.0 {
             Value::Memory { span, .. } => Some(span.memory as Arc<dyn Send + Sync>),
             _ => None,
@@ -136,78 +136,30 @@ impl Fill {
     }
 }
 
-/// The live callbacks, by number.
-static CALLBACKS: Mutex<BTreeMap<usize, Weak<Callback>>> = Mutex::new(BTreeMap::new());
-
-pub(crate) struct Callback {
-    number: usize,
-    body: Owned<Box<dyn Fn() + Send + Sync>>,
-    pub(crate) label: Mutex<Option<String>>,
-    /// Where a panic goes: to the stream that ran the callback last.
-    failure: Mutex<Option<Arc<Failure>>>,
-}
-
-impl Callback {
-    pub(crate) fn new(body: Box<dyn Fn() + Send + Sync>) -> Arc<Self> {
-        static NEXT: AtomicUsize = AtomicUsize::new(1);
-        let callback = Arc::new(Self {
-            number: NEXT.fetch_add(1, Ordering::Relaxed),
-            body: Owned::new(body, None),
-            label: Mutex::default(),
-            failure: Mutex::default(),
-        });
-        lock(&CALLBACKS).insert(callback.number, Arc::downgrade(&callback));
-        callback
-    }
-}
-
-impl Drop for Callback {
-    fn drop(&mut self) {
-        lock(&CALLBACKS).remove(&self.number);
-    }
-}
-
-impl HostFunction for Callback {
-    fn number(&self) -> usize {
-        self.number
-    }
-
-    fn find(number: usize) -> Option<Arc<Self>> {
-        lock(&CALLBACKS).get(&number)?.upgrade()
-    }
-
-    fn run(&self) {
-        (self.body)();
-    }
-
-    fn panicked(&self, message: String) {
-        let name = lock(&self.label)
-            .as_ref()
-            .map_or("a host callback".into(), |label| {
-                format!("host callback {label:?}")
-            });
-        let message = format_args!(
-            "{name} panicked: {message}; the context is still usable, and later work has run"
-        );
-        if let Some(failure) = &*lock(&self.failure) {
-            failure.report(Error::new(ErrorKind::CallbackPanicked, message));
-        }
-    }
-}
-
-impl Claim for Callback {
-    fn claim(&self, timeline: &Arc<Timeline>, _: u64) -> Result<()> {
-        *lock(&self.failure) = Some(Arc::clone(timeline.failure()));
-        Ok(())
-    }
-}
-
 /// A child graph or a conditional.
 #[derive(Clone)]
 pub(crate) struct Nested {
     /// `None` for a child graph.
     pub(crate) control: Option<Control>,
     pub(crate) bodies: Vec<Program>,
+}
+
+impl Nested {
+    /// Our kernel that sets the condition.
+    pub(crate) fn head(&self) -> Option<&Op> {
+        self.control.as_ref()?.head.as_ref()
+    }
+
+    pub(crate) fn condition(&self) -> Option<Condition> {
+        self.control.as_ref().map(|control| control.condition)
+    }
+
+    /// The ops directly inside.
+    pub(super) fn inner(&self) -> impl Iterator<Item = &Op> {
+        self.head()
+            .into_iter()
+            .chain(self.bodies.iter().flat_map(Program::ops))
+    }
 }
 
 #[derive(Clone)]
@@ -222,14 +174,23 @@ pub(crate) struct Control {
 /// What other code launched.
 #[derive(Default)]
 pub(crate) struct ForeignWork {
-    /// The work, if it was captured apart and is not empty.
-    pub(crate) graph: Option<Mutex<RawGraph>>,
-    /// The work is in one driver graph only, so the program cannot be lowered again.
-    pub(crate) in_place: bool,
+    pub(crate) captured: Captured,
     pub(crate) key: Option<u64>,
     pub(crate) output: Option<Arc<dyn Any + Send + Sync>>,
     #[expect(dead_code, reason = "only kept alive")]
     pub(crate) keep: Vec<Owner>,
+}
+
+/// Where foreign work is.
+#[derive(Default)]
+pub(crate) enum Captured {
+    /// It launched nothing, or ran at once.
+    #[default]
+    Nothing,
+    /// In a graph of its own, which becomes a child node wherever the program is lowered.
+    Apart(Mutex<RawGraph>),
+    /// Only in the driver graph that it was recorded in, so the program cannot be lowered again.
+    InPlace,
 }
 
 /// The driver's kind of node for an op. An exec can change a node only within its form.
@@ -275,8 +236,11 @@ impl Op {
             Work::Record(_) => Form::Record,
             Work::Wait(_) => Form::Wait,
             Work::Nested(_) => Form::Nested,
-            Work::Foreign(foreign) if foreign.in_place => Form::InPlace,
-            Work::Foreign(foreign) if foreign.graph.is_some() => Form::Foreign,
+            Work::Foreign(foreign) => match foreign.captured {
+                Captured::Nothing => Form::Empty,
+                Captured::Apart(_) => Form::Foreign,
+                Captured::InPlace => Form::InPlace,
+            },
             _ => Form::Empty,
         }
     }
@@ -300,6 +264,14 @@ impl Op {
     pub(crate) fn foreign(&self) -> Option<&Arc<ForeignWork>> {
         match &self.work {
             Work::Foreign(foreign) => Some(foreign),
+            _ => None,
+        }
+    }
+
+    /// The size of a fill that the driver can do, and that is not empty.
+    pub(crate) fn fill_bytes(&self) -> Option<usize> {
+        match &self.work {
+            Work::Fill(fill) => Some(fill.to.bytes).filter(|&bytes| bytes > 0),
             _ => None,
         }
     }
@@ -333,84 +305,28 @@ impl Op {
         self.extras.as_ref().is_some_and(|extras| extras.opaque)
     }
 
+    /// Whether the op is opaque, or has ranges besides those of its work.
+    pub(crate) fn declares_more(&self) -> bool {
+        self.extras
+            .as_ref()
+            .is_some_and(|it| it.opaque || !it.spans.is_empty())
+    }
+
+    /// Whether the op's nodes name the handle of a condition.
+    pub(crate) fn has_condition(&self) -> bool {
+        let is_condition = |arg: &Arg| matches!(arg.0, Value::Condition(_));
+        self.control().is_some()
+            || self
+                .kernel()
+                .is_some_and(|call| call.args.iter().any(is_condition))
+    }
+
     /// Whether the op keeps its place against every other.
     pub(crate) fn is_barrier(&self) -> bool {
         let barrier = |op: &Self| {
             op.is_opaque() || matches!(op.work, Work::Host(_) | Work::Record(_) | Work::Wait(_))
         };
         self.find(barrier).is_some()
-    }
-
-    /// Visits the memory that this op itself names, each with whether it is written.
-    #[inline]
-    pub(crate) fn own_spans<'a>(&'a self, mut visit: impl FnMut(&'a Span, bool)) {
-        match &self.work {
-            Work::Kernel(call) => {
-                for arg in &call.args {
-                    if let Value::Memory { span, writes } = &arg.0 {
-                        visit(span, *writes);
-                    }
-                }
-            }
-            Work::Copy(copy) => {
-                visit(&copy.from, false);
-                visit(&copy.to, true);
-            }
-            Work::Fill(Fill { to, .. })
-            | Work::Pending(Pending::Upload { to, .. } | Pending::Fill { to, .. }) => {
-                visit(to, true)
-            }
-            _ => {}
-        }
-        self.extras
-            .iter()
-            .flat_map(|extras| &extras.spans)
-            .for_each(|(span, writes)| visit(span, *writes));
-    }
-
-    /// The user's conditions that this op itself names, each with whether it sets it.
-    pub(crate) fn own_conditions(&self) -> impl Iterator<Item = (Condition, bool)> {
-        let set = self
-            .kernel()
-            .into_iter()
-            .flat_map(|call| &call.args)
-            .filter_map(|arg| arg.location().err());
-        let read = self.control().map(|control| (control.condition, false));
-        set.map(|condition| (condition, true))
-            .chain(read)
-            .filter(|(condition, _)| *condition != Condition::ENCLOSING)
-    }
-
-    /// Appends what the op, and all inside it, reads and writes.
-    pub(crate) fn touches(&self, all: &mut Vec<Touch>) {
-        self.walk(&mut |op| {
-            // A 2-D copy does not touch the gaps in its two spans, which come first.
-            let mut skipped = 0;
-            if let Work::Copy(copy) = &op.work
-                && let transfer = copy.transfer()
-                && transfer.rows <= MAX_LISTED_ROWS
-            {
-                all.extend(rows_of(&transfer, false).chain(rows_of(&transfer, true)));
-                skipped = 2;
-            }
-            op.own_spans(|span, writes| match skipped {
-                0 => all.push(Touch {
-                    start: span.address,
-                    end: span.end(),
-                    writes,
-                }),
-                _ => skipped -= 1,
-            });
-            // A condition is ordered like a byte, at an address that no memory has.
-            all.extend(op.own_conditions().map(|(condition, writes)| {
-                let start = (1 << 63) + condition.symbol;
-                Touch {
-                    start,
-                    end: start + 1,
-                    writes,
-                }
-            }));
-        });
     }
 
     /// Appends what must have a say each time that the op is submitted.
@@ -429,20 +345,4 @@ impl Op {
             }),
         });
     }
-}
-
-/// The rows that a copy writes, or those that it reads.
-pub(super) fn rows_of(transfer: &Transfer, writes: bool) -> impl Iterator<Item = Touch> + use<> {
-    let (side, width) = (
-        if writes { transfer.to } else { transfer.from },
-        transfer.width as u64,
-    );
-    (0..transfer.rows).map(move |row| {
-        let start = side.address + (row * side.pitch) as u64;
-        Touch {
-            start,
-            end: start + width,
-            writes,
-        }
-    })
 }

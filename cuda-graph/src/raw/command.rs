@@ -97,6 +97,8 @@ fn volume(sides: [u32; 3]) -> u64 {
 pub(crate) struct KernelLaunch<'a> {
     pub(crate) function: &'a RawFunction,
     pub(crate) geometry: &'a Geometry,
+    /// What its node gets, if the geometry has no priority.
+    pub(crate) stream_priority: i32,
     /// Where each argument's value is.
     pub(crate) arguments: &'a [*const c_void],
 }

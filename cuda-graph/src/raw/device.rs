@@ -46,6 +46,7 @@ pub(crate) struct Device {
     pub(crate) capability: (u32, u32),
     pub(crate) memory: usize,
     pub(crate) multiprocessors: u32,
+    pub(crate) l2_bytes: u64,
     pub(crate) max_grid: [u32; 3],
     pub(crate) max_block: [u32; 3],
     pub(crate) max_shared: u32,
@@ -103,6 +104,7 @@ impl Device {
             ),
             memory,
             multiprocessors: get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            l2_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
             max_grid: [
                 get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
                 get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,

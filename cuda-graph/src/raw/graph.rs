@@ -10,7 +10,7 @@ use cuda_graph_sys::{
 };
 
 use super::release::release;
-use super::{Command, Handle, RawContext, call, callback};
+use super::{Command, Geometry, Handle, RawContext, call, callback};
 use crate::error::Result;
 use crate::util::lock;
 
@@ -78,6 +78,11 @@ impl RawGraph {
             call!(cuGraphClone(&mut handle, self.handle()))?;
             Ok(Self::adopt(&self.context, handle))
         }
+    }
+
+    pub(crate) fn node_count(&mut self) -> Result<usize> {
+        let _entered = self.context.enter()?;
+        self.edit().node_count()
     }
 
     pub(crate) fn edit(&mut self) -> GraphRef<'_> {
@@ -213,9 +218,14 @@ impl<'a> GraphRef<'a> {
     /// `node` was added to this graph from `command`.
     pub(crate) unsafe fn set_attributes(self, node: RawNode, command: &Command<'_>) -> Result<()> {
         if let Command::Kernel(launch) = command
-            && launch.geometry.has_attributes()
+            && (launch.geometry.has_attributes() || launch.stream_priority != 0)
         {
-            for attribute in launch.geometry.attributes() {
+            let inherited = Some(launch.stream_priority).filter(|&it| it != 0);
+            let geometry = Geometry {
+                priority: launch.geometry.priority.or(inherited),
+                ..*launch.geometry
+            };
+            for attribute in geometry.attributes() {
                 // SAFETY: the caller's promise, and each value is of its attribute's type.
                 unsafe {
                     call!(cuGraphKernelNodeSetAttribute(

@@ -8,6 +8,7 @@ mod context;
 mod device;
 mod event;
 mod exec;
+mod function;
 mod graph;
 mod heap;
 mod library;
@@ -23,11 +24,12 @@ pub(crate) use context::{Current, RawContext, RelaxedMode};
 pub(crate) use device::{Device, device_count};
 pub(crate) use event::RawEvent;
 pub(crate) use exec::{ExecFlags, RawExec};
+pub(crate) use function::{Cluster, RawFunction};
 pub(crate) use graph::{Branching, GraphRef, RawGraph, RawNode};
 pub(crate) use heap::{Block, BlockKind, Heap};
 #[cfg(feature = "cudarc")]
 pub(crate) use library::Library;
-pub(crate) use module::{RawFunction, RawModule};
+pub(crate) use module::RawModule;
 pub(crate) use release::{OpenRecording, Owned, Owner, defer, drop_deferred};
 pub(crate) use stream::RawStream;
 

@@ -1,15 +1,13 @@
-//! A driver module and its functions.
+//! A driver module.
 
 use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use cuda_graph_sys::{
-    self as sys, CUfunction, CUfunction_attribute as Attribute, CUjit_option, CUresult,
-};
+use cuda_graph_sys::{self as sys, CUjit_option, CUresult};
 
 use super::status::check;
-use super::{Handle, Heap, RawContext, call};
+use super::{Handle, Heap, RawFunction, call};
 use crate::error::{Error, Result};
 
 const LOG_BYTES: usize = 8192;
@@ -87,88 +85,5 @@ impl RawModule {
 impl Drop for RawModule {
     fn drop(&mut self) {
         self.heap.park_module(self.handle);
-    }
-}
-
-/// A function and its limits. Its holder keeps the module alive.
-pub(crate) struct RawFunction {
-    handle: Handle<sys::CUfunc_st>,
-    pub(crate) context: Arc<RawContext>,
-    /// The size of each parameter.
-    pub(crate) params: Box<[usize]>,
-    pub(crate) max_threads: u32,
-    pub(crate) static_shared: u32,
-    /// The dynamic shared memory that a launch may ask for without opting in.
-    pub(crate) default_shared: u32,
-}
-
-impl RawFunction {
-    /// # Safety
-    ///
-    /// `handle` is a function of `context`, and outlives the result.
-    pub(crate) unsafe fn describe(context: &Arc<RawContext>, handle: CUfunction) -> Result<Self> {
-        let _entered = context.enter()?;
-        let mut params = Vec::new();
-        loop {
-            let (mut offset, mut size) = (0, 0);
-            // SAFETY: the caller vouches for `handle`, and the outputs are valid for a write.
-            match unsafe { sys::cuFuncGetParamInfo(handle, params.len(), &mut offset, &mut size) } {
-                // The driver has no other way to say that the list has ended.
-                CUresult::CUDA_ERROR_INVALID_VALUE => break,
-                status => check("cuFuncGetParamInfo", status)?,
-            }
-            params.push(size);
-        }
-        let get = |attribute| {
-            let mut value = 0;
-            // SAFETY: as above.
-            unsafe { call!(cuFuncGetAttribute(&mut value, attribute, handle)) }
-                .map(|()| value as u32)
-        };
-        Ok(Self {
-            handle: Handle(handle),
-            context: Arc::clone(context),
-            params: params.into(),
-            max_threads: get(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
-            static_shared: get(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?,
-            default_shared: get(Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?,
-        })
-    }
-
-    pub(crate) fn handle(&self) -> CUfunction {
-        self.handle.get()
-    }
-
-    pub(crate) fn name(&self) -> Result<String> {
-        let _entered = self.context.enter()?;
-        let mut name = ptr::null();
-        // SAFETY: the function is alive. On success the driver gives a NUL-terminated string.
-        unsafe {
-            call!(cuFuncGetName(&mut name, self.handle()))?;
-            Ok(CStr::from_ptr(name).to_string_lossy().into_owned())
-        }
-    }
-
-    pub(crate) fn allow_shared(&self, bytes: u32) -> Result<()> {
-        let _entered = self.context.enter()?;
-        let attribute = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: the function is alive.
-        unsafe { call!(cuFuncSetAttribute(self.handle(), attribute, bytes as i32)) }
-    }
-
-    /// How many such blocks the device can run at once.
-    pub(crate) fn resident_blocks(&self, threads: u32, shared: u32) -> Result<u64> {
-        let _entered = self.context.enter()?;
-        let mut blocks = 0;
-        // SAFETY: the function is alive, and `blocks` is valid for a write.
-        unsafe {
-            call!(cuOccupancyMaxActiveBlocksPerMultiprocessor(
-                &mut blocks,
-                self.handle(),
-                threads as i32,
-                shared as usize
-            ))
-        }?;
-        Ok(blocks as u64 * u64::from(self.context.device.multiprocessors))
     }
 }

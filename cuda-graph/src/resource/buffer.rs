@@ -118,7 +118,12 @@ impl<T> Buffer<T> {
     }
 
     /// The address of the first element, valid while the memory lives.
+    ///
+    /// If you pass it to a kernel, say in a struct, declare that with [`Op::reads`](crate::Op::reads)
+    /// or [`Op::writes`](crate::Op::writes), which also keeps the memory alive.
+
     pub fn as_raw(&self) -> CUdeviceptr {
+        self.span.memory.expose();
         self.span.address
     }
 }

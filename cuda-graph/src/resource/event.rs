@@ -31,9 +31,16 @@ use crate::util::lock;
 #[derive(Clone)]
 pub struct Event(Arc<Shared>);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Plain,
+    Timing,
+    Internal,
+}
+
 struct Shared {
     raw: RawEvent,
-    timing: bool,
+    kind: Kind,
     /// The submission that recorded the event last.
     recorded: Mutex<Ticket>,
 }
@@ -49,21 +56,50 @@ impl Context {
     /// Makes an event for ordering and waiting, the cheaper kind.
     #[doc(alias = "cuEventCreate")]
     pub fn event(&self) -> Result<Event> {
-        Event::new(self, false)
+        Event::new(self, Kind::Plain)
     }
 
     /// Makes an event that also takes the time, for [`Event::elapsed_since`].
     pub fn timing_event(&self) -> Result<Event> {
-        Event::new(self, true)
+        Event::new(self, Kind::Timing)
+    }
+
+    /// Makes an event that only forks and joins streams inside a recording, as CUDA's events do
+    /// unless they are recorded as external.
+    ///
+    /// In a recording, its records and the waits for those are edges. They add no op and no node,
+    /// their ids name nothing, and a launch of the graph leaves the event as it was. Outside a
+    /// recording it is like any other event.
+    ///
+    /// ```
+    /// # use cuda_graph::{CaptureMode, Enqueue, Op};
+    /// # let ctx = cuda_graph::Context::new(0)?;
+    /// let (mut main, mut side) = (ctx.stream()?, ctx.stream()?);
+    /// let (forked, joined) = (ctx.internal_event()?, ctx.internal_event()?);
+    /// let (a, b) = (ctx.buffer_zeroed::<u32>(1)?, ctx.buffer_zeroed::<u32>(1)?);
+    ///
+    /// let mut capture = main.begin_capture(CaptureMode::ThreadLocal)?;
+    /// capture.enqueue(Op::record(&forked))?;
+    /// side.enqueue(Op::wait(&forked))?;
+    /// side.enqueue(Op::fill(&a, 1))?;
+    /// side.enqueue(Op::record(&joined))?;
+    /// capture.enqueue(Op::fill(&b, 2))?;
+    /// capture.enqueue(Op::wait(&joined))?;
+    /// assert_eq!(capture.end()?.nodes().len(), 2);
+    /// # Ok::<(), cuda_graph::Error>(())
+    /// ```
+    #[doc(alias = "cudaEventRecordExternal")]
+    pub fn internal_event(&self) -> Result<Event> {
+        Event::new(self, Kind::Internal)
     }
 }
 
 impl Event {
-    fn new(context: &Context, timing: bool) -> Result<Self> {
-        let raw = RawEvent::new(context.raw(), timing).cannot("make an event")?;
+    fn new(context: &Context, kind: Kind) -> Result<Self> {
+        let raw = RawEvent::new(context.raw(), kind == Kind::Timing).cannot("make an event")?;
         Ok(Self(Arc::new(Shared {
             raw,
-            timing,
+            kind,
             recorded: Mutex::default(),
         })))
     }
@@ -91,7 +127,10 @@ impl Event {
     #[doc(alias = "cuEventElapsedTime")]
     pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {
         let measure = || {
-            if !(self.0.timing && start.0.timing && self.raw().context.is(&start.raw().context)) {
+            if !(self.is_timing()
+                && start.is_timing()
+                && self.raw().context.is(&start.raw().context))
+            {
                 return Err(Error::invalid(
                     "both must come from `timing_event` of one context",
                 ));
@@ -112,6 +151,14 @@ impl Event {
         self.raw().handle()
     }
 
+    pub(crate) fn is_timing(&self) -> bool {
+        self.0.kind == Kind::Timing
+    }
+
+    pub(crate) fn is_internal(&self) -> bool {
+        self.0.kind == Kind::Internal
+    }
+
     pub(crate) fn raw(&self) -> &RawEvent {
         &self.0.raw
     }
@@ -125,7 +172,7 @@ impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Event")
             .field("handle", &self.as_raw())
-            .field("timing", &self.0.timing)
+            .field("timing", &self.is_timing())
             .finish()
     }
 }

@@ -1,111 +1,27 @@
 //! A kernel's function, and the edited copies of it that can start early.
 
 use std::ffi::CString;
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use cuda_graph_ptx::rewrite::wait::{self, Refusal, Trigger, Verdict};
+
+use super::jit::Ptx;
 use crate::error::{Error, Result};
-use crate::plan::ptx::{self, Edited, Refusal, Trigger};
-use crate::raw::{Heap, Owner, RawFunction, RawModule};
+use crate::order::Touch;
+use crate::raw::{Cluster, Geometry, Heap, Owner, RawFunction, RawModule};
 
-/// Why an edge of an optimized graph is not programmatic, so that its second op starts only after
-/// its first has finished.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum FullEdgeReason {
-    /// The options turn programmatic edges off.
-    TurnedOff,
-    /// The device is older than compute capability 9.0.
-    OldDevice,
-    /// One end is not a kernel.
-    NotKernel,
-    /// One end is opaque.
-    Opaque,
-    /// One end is a cooperative or a cluster launch.
-    LaunchAttribute,
-    /// One end is disabled.
-    Disabled,
-    /// The kernel was loaded without its PTX.
-    NoPtx,
-    /// The kernel's PTX is too large to edit.
-    TooLarge,
-    /// The kernel's PTX has text that the editor does not understand.
-    NotUnderstood,
-    /// The kernel's PTX targets a device older than compute capability 7.0.
-    OldTarget,
-    /// The kernel uses device globals, which an edited copy would not share.
-    UserGlobals,
-    /// The kernel has loads that the compiler would move above the wait.
-    HoistedLoads,
-    /// The kernel calls code that the editor cannot see.
-    UnknownCall,
-    /// The edited kernel did not compile, or cannot take this launch.
-    EditFailed,
-}
-
-impl fmt::Display for FullEdgeReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::TurnedOff => "programmatic edges are turned off",
-            Self::OldDevice => "the device is older than compute capability 9.0",
-            Self::NotKernel => "one end is not a kernel",
-            Self::Opaque => "one end is opaque",
-            Self::LaunchAttribute => "one end is a cooperative or cluster launch",
-            Self::Disabled => "one end is disabled",
-            Self::NoPtx => "the kernel was loaded without its PTX",
-            Self::TooLarge => "the kernel's PTX is too large to edit",
-            Self::NotUnderstood => "the kernel's PTX was not understood",
-            Self::OldTarget => "the kernel's PTX has a target older than sm_70",
-            Self::UserGlobals => "the kernel uses device globals",
-            Self::HoistedLoads => "the kernel reads a texture, a surface or a constant",
-            Self::UnknownCall => "the kernel calls unknown code",
-            Self::EditFailed => "the edited kernel did not compile or fit",
-        })
-    }
-}
-
-impl From<Refusal> for FullEdgeReason {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::TooLarge => Self::TooLarge,
-            Refusal::NotUnderstood | Refusal::NoSuchKernel => Self::NotUnderstood,
-            Refusal::Cluster => Self::LaunchAttribute,
-            Refusal::OldTarget => Self::OldTarget,
-            Refusal::UserGlobals => Self::UserGlobals,
-            Refusal::HoistedLoads => Self::HoistedLoads,
-            Refusal::UnknownCall => Self::UnknownCall,
-        }
-    }
-}
-
-/// One lazily made value for each place of the trigger.
-struct PerTrigger<T>([OnceLock<Result<T, FullEdgeReason>>; 3]);
-
-impl<T> PerTrigger<T> {
-    fn new() -> Self {
-        Self([const { OnceLock::new() }; 3])
-    }
-
-    fn get(
-        &self,
-        trigger: Trigger,
-        make: impl FnOnce() -> Result<T, FullEdgeReason>,
-    ) -> Result<&T, FullEdgeReason> {
-        self.0[trigger as usize]
-            .get_or_init(make)
-            .as_ref()
-            .map_err(|&reason| reason)
-    }
-}
+/// Variables whose addresses are not known are ordered like one byte for each module, up here.
+const UNLOCATED: u64 = 3 << 62;
 
 /// What keeps functions valid: our module, or the owner of an adopted function.
 pub(crate) struct Code {
     module: Option<RawModule>,
     _owner: Option<Owner>,
     heap: Arc<Heap>,
-    ptx: Option<String>,
-    copies: PerTrigger<(Edited, OnceLock<Option<RawModule>>)>,
+    ptx: Option<Ptx>,
+    /// Whether other code has a handle, and so may set the attributes of a function at any time.
+    exposed: AtomicBool,
 }
 
 impl Code {
@@ -114,8 +30,8 @@ impl Code {
             module: Some(module),
             _owner: None,
             heap: Arc::clone(heap),
-            ptx,
-            copies: PerTrigger::new(),
+            ptx: ptx.map(Ptx::new),
+            exposed: false.into(),
         })
     }
 
@@ -124,8 +40,8 @@ impl Code {
             module: None,
             _owner: Some(owner),
             heap: Arc::clone(heap),
-            ptx,
-            copies: PerTrigger::new(),
+            ptx: ptx.map(Ptx::new),
+            exposed: true.into(),
         })
     }
 
@@ -133,35 +49,26 @@ impl Code {
         self.module.as_ref()
     }
 
+    pub(crate) fn expose(&self) {
+        self.exposed.store(true, Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn is_exposed(&self) -> bool {
+        self.exposed.load(Ordering::Relaxed)
+    }
+
     pub(crate) fn function(self: &Arc<Self>, name: &str) -> Result<Arc<Function>> {
         let module = self
             .module()
             .ok_or_else(|| Error::invalid("the module is not ours"))?;
-        Ok(Function::new(
-            Arc::clone(self),
-            look_up(module, name)?,
-            name.into(),
-        ))
-    }
-
-    fn edited(&self, name: &str, trigger: Trigger) -> Result<RawFunction, FullEdgeReason> {
-        let text = self.ptx.as_ref().ok_or(FullEdgeReason::NoPtx)?;
-        let (edited, module) = self.copies.get(trigger, || {
-            Ok((ptx::add_waits(text, trigger)?, OnceLock::new()))
-        })?;
-        edited.kernel(name)?;
-        // SAFETY: the image is text.
-        let module = module
-            .get_or_init(|| unsafe { RawModule::load(&self.heap, edited.text.as_bytes()) }.ok());
-        module
-            .as_ref()
-            .and_then(|module| look_up(module, name).ok())
-            .ok_or(FullEdgeReason::EditFailed)
+        let raw = module.function(&c_name(name)?)?;
+        Ok(Function::new(Arc::clone(self), raw, name.into()))
     }
 }
 
-fn look_up(module: &RawModule, name: &str) -> Result<RawFunction> {
-    module.function(&CString::new(name).map_err(|_| Error::invalid("a name may not hold a NUL"))?)
+fn c_name(name: &str) -> Result<CString> {
+    CString::new(name).map_err(|_| Error::invalid("a name may not hold a NUL"))
 }
 
 /// A driver function that has been allowed as much shared memory as its launches ask for.
@@ -179,21 +86,29 @@ impl Entry {
     }
 
     pub(crate) fn max_shared(&self) -> u32 {
-        self.raw
-            .context
-            .device
-            .max_shared
-            .saturating_sub(self.raw.static_shared)
+        let device = &self.raw.context.device;
+        device.max_shared.saturating_sub(self.raw.static_shared)
+    }
+
+    #[inline]
+    fn has_shared(&self, bytes: u32) -> bool {
+        bytes <= self.raw.default_shared || self.opted_in.load(Ordering::Acquire)
     }
 
     #[inline]
     pub(crate) fn allow_shared(&self, bytes: u32) -> Result<()> {
-        if bytes > self.raw.default_shared && !self.opted_in.load(Ordering::Acquire) {
+        if !self.has_shared(bytes) {
             // Asking for the most at once means that threads cannot lower it for each other.
             self.raw.allow_shared(self.max_shared())?;
             self.opted_in.store(true, Ordering::Release);
         }
         Ok(())
+    }
+
+    /// Whether a copy can take a launch that its original has been checked for.
+    #[inline]
+    pub(crate) fn takes(&self, geometry: &Geometry) -> bool {
+        geometry.threads() <= self.raw.max_threads.into() && self.has_shared(geometry.shared)
     }
 }
 
@@ -201,7 +116,10 @@ pub(crate) struct Function {
     pub(crate) entry: Entry,
     pub(crate) name: String,
     pub(crate) code: Arc<Code>,
-    copies: PerTrigger<Entry>,
+    verdict: OnceLock<Result<Verdict, Refusal>>,
+    variables: OnceLock<Vec<Touch>>,
+    /// One for each place of the trigger.
+    copies: [OnceLock<Entry>; 3],
 }
 
 impl Function {
@@ -211,19 +129,87 @@ impl Function {
             entry: Entry::new(raw),
             name,
             code,
-            copies: PerTrigger::new(),
+            verdict: OnceLock::new(),
+            variables: OnceLock::new(),
+            copies: Default::default(),
         })
     }
 
-    /// The copy that waits for the kernels before it. It is compiled when first asked for.
-    pub(crate) fn edited(&self, trigger: Trigger) -> Result<&Entry, FullEdgeReason> {
-        self.copies.get(trigger, || {
-            let raw = self.code.edited(&self.name, trigger)?;
-            if raw.params == self.entry.raw.params {
-                Ok(Entry::new(raw))
-            } else {
-                Err(FullEdgeReason::EditFailed)
-            }
-        })
+    /// The size of cluster that the function asks for now, in its code or by its attributes.
+    #[inline]
+    pub(crate) fn required_cluster(&self) -> Result<Cluster> {
+        match self.code.is_exposed() {
+            true => self.entry.raw.required_cluster(),
+            false => Ok(self.entry.raw.first_cluster),
+        }
+    }
+
+    /// Whether a copy can be made to wait, or `None` if there is no PTX.
+    pub(crate) fn verdict(&self) -> Option<Result<Verdict, Refusal>> {
+        let ptx = self.code.ptx.as_ref()?;
+        Some(*(self.verdict).get_or_init(|| wait::verdict(ptx.analysis()?, &self.name)))
+    }
+
+    /// The module variables that its PTX shows it to reach.
+    pub(crate) fn variables(&self) -> Result<&[Touch]> {
+        if self.variables.get().is_none() {
+            let _ = self.variables.set(self.locate_variables()?);
+        }
+        Ok(self.variables.get().map_or(&[], Vec::as_slice))
+    }
+
+    fn locate_variables(&self) -> Result<Vec<Touch>> {
+        let (Some(ptx), raw) = (&self.code.ptx, &self.entry.raw) else {
+            return Ok(Vec::new());
+        };
+        let touch = |name: Option<&str>, writes| {
+            let found = name.map(|name| raw.variable(&c_name(name)?)).transpose()?;
+            let range = match found.flatten() {
+                Some(range) => range,
+                None => raw
+                    .module_number()
+                    .map(|it| UNLOCATED + it..UNLOCATED + it + 1)?,
+            };
+            Ok(Touch {
+                start: range.start,
+                end: range.end,
+                writes,
+            })
+        };
+        match ptx.analysis().ok().and_then(|it| it.variables(&self.name)) {
+            Some(uses) => (uses.iter().map(|it| touch(Some(&it.name), it.may_write))).collect(),
+            // Text that could not be read may use any.
+            None => Ok(vec![touch(None, true)?]),
+        }
+    }
+
+    /// The copy that waits for the kernels before it, if it has been compiled.
+    #[inline]
+    pub(crate) fn compiled(&self, trigger: Trigger) -> Option<&Entry> {
+        self.copies[trigger as usize].get()
+    }
+
+    /// Like [`Self::compiled`], but compiles the copy if need be, which may wait for the device.
+    pub(crate) fn compile(&self, trigger: Trigger) -> Result<&Entry> {
+        if let Some(copy) = self.compiled(trigger) {
+            return Ok(copy);
+        }
+        let ptx = self.code.ptx.as_ref();
+        let ptx = ptx.ok_or_else(|| Error::unsupported("it has no PTX"))?;
+        let module = ptx.with_wait(&self.code.heap, &self.name, trigger)?;
+        let raw = module.function(&c_name(&self.name)?)?;
+        if raw.params != self.entry.raw.params {
+            return Err(Error::invalid("its PTX gives it other parameters"));
+        }
+        Ok(self.copies[trigger as usize].get_or_init(|| Entry::new(raw)))
+    }
+
+    /// Gives `launched`, which is this function or a copy of it, the attributes that it has now.
+    #[inline]
+    pub(crate) fn share_attributes(&self, launched: &RawFunction) -> Result<()> {
+        match self.code.is_exposed() && launched.handle() != self.entry.raw.handle() {
+            true => launched.take_attributes_of(&self.entry.raw),
+            false => Ok(()),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use super::Context;
 use super::pinned::Gate;
@@ -22,6 +22,9 @@ pub(crate) struct Memory {
     _owner: Option<Owner>,
     pub(crate) context: Arc<RawContext>,
     pub(crate) address: u64,
+    bytes: usize,
+    /// Done once other code has an address in it.
+    pub(super) exposed: Once,
     pub(crate) label: OnceLock<String>,
     pub(super) place: Place,
 }
@@ -35,6 +38,10 @@ pub(super) enum Place {
 }
 
 impl Memory {
+    pub(crate) fn end(&self) -> u64 {
+        self.address + self.bytes as u64
+    }
+
     pub(crate) fn is_on_host(&self) -> bool {
         !matches!(self.place, Place::Device)
     }
@@ -81,7 +88,9 @@ impl Span {
     }
 
     pub(super) fn adopted(context: &Context, owner: Owner, address: u64, bytes: usize) -> Self {
-        Self::new(context, None, Some(owner), address, bytes, Place::Device)
+        let span = Self::new(context, None, Some(owner), address, bytes, Place::Device);
+        span.memory.expose();
+        span
     }
 
     fn new(
@@ -98,6 +107,8 @@ impl Span {
             _owner: owner,
             context,
             address,
+            bytes,
+            exposed: Once::new(),
             label: OnceLock::new(),
             place,
         };

@@ -3,7 +3,9 @@
 mod buffer;
 mod context;
 mod event;
+mod exposed;
 mod function;
+mod jit;
 mod memory;
 mod module;
 mod pinned;
@@ -13,7 +15,7 @@ mod streams;
 pub use buffer::Buffer;
 pub use context::{Context, GraphMemory};
 pub use event::Event;
-pub use function::FullEdgeReason;
+
 pub(crate) use function::{Code, Function};
 pub use memory::Storage;
 pub(crate) use memory::{Memory, Span};

@@ -7,8 +7,8 @@ use cuda_graph_sys::{CUmodule, CUresult};
 
 use super::{Code, Context};
 use crate::error::{Attempt, Error, Result};
-use crate::plan::image::{self, Image};
 use crate::raw::{self, RawModule};
+use cuda_graph_ptx::image::{self, Image};
 
 /// Device code that has been loaded. Clones are one module.
 ///
@@ -59,6 +59,7 @@ impl Module {
 
     /// The driver's handle, valid while the module lives.
     pub fn as_raw(&self) -> CUmodule {
+        self.code.expose();
         self.code
             .module()
             .map_or(std::ptr::null_mut(), RawModule::handle)
@@ -80,7 +81,14 @@ fn explain_version(context: &Context, version: Option<(u32, u32)>, error: Error)
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Module")
-            .field("handle", &self.as_raw())
+            .field(
+                "handle",
+                &self
+                    .code
+                    .module()
+                    .map(RawModule::handle)
+                    .unwrap_or_default(),
+            )
             .finish()
     }
 }

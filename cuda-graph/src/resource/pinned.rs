@@ -168,6 +168,7 @@ impl<T> PinnedBuffer<T> {
 
     /// The address of the first element, valid while the memory lives. It bypasses the lock.
     pub fn as_raw(&self) -> *mut T {
+        self.span.memory.expose();
         self.span.host_pointer().cast()
     }
 }
@@ -229,7 +230,7 @@ impl<T> PinnedBuffer<T> {
         if self.span.bytes == 0 {
             NonNull::dangling().as_ptr()
         } else {
-            self.as_raw()
+            self.span.host_pointer().cast()
         }
     }
 }

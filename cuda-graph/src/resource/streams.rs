@@ -34,7 +34,7 @@ impl StreamCore {
     fn make(context: &Context, priority: i32, scratch: bool) -> Result<Arc<Self>> {
         let (streams, raw) = (context.streams(), RawStream::new(context.raw(), priority)?);
         let timeline = Timeline::new(raw, None, &streams.holders);
-        Ok(lock(&streams.table).add(context, timeline, scratch))
+        Ok(lock(&streams.table).add(context, timeline, scratch.then_some(priority)))
     }
 
     /// Two adoptions of one stream must share one lock and one state. `owns` tells whether dropping
@@ -60,14 +60,14 @@ impl StreamCore {
             }
             Some(core)
         });
-        known.unwrap_or_else(|| table.add(context, Arc::clone(&timeline), false))
+        known.unwrap_or_else(|| table.add(context, Arc::clone(&timeline), None))
     }
 
     /// A stream that no one else has, to record on. It is reused once the result is dropped.
-    pub(crate) fn scratch(context: &Context) -> Result<Arc<Self>> {
+    pub(crate) fn scratch(context: &Context, priority: i32) -> Result<Arc<Self>> {
         raw::refuse_in_callback()?;
-        let spare = lock(&context.streams().table).lend_spare(context);
-        spare.map_or_else(|| Self::make(context, 0, true), Ok)
+        let spare = lock(&context.streams().table).lend_spare(context, priority);
+        spare.map_or_else(|| Self::make(context, priority, true), Ok)
     }
 
     /// Every so many submissions, releases what finished work held.
@@ -101,7 +101,8 @@ struct Entry {
     /// Later adoptions of the stream, kept for their owners.
     twins: Vec<Arc<Timeline>>,
     core: Weak<StreamCore>,
-    scratch: bool,
+    /// Its priority, if it is a scratch stream.
+    scratch: Option<i32>,
 }
 
 impl Entry {
@@ -145,8 +146,8 @@ struct Table {
     by_handle: HashMap<Handle, TimelineId>,
     /// Streams with no handle left, which go once their work has finished.
     dropped: BTreeSet<TimelineId>,
-    /// Scratch streams that no one has.
-    spare: BTreeSet<TimelineId>,
+    /// Scratch streams that no one has, by their priorities.
+    spare: BTreeSet<(i32, TimelineId)>,
 }
 
 impl Table {
@@ -154,7 +155,7 @@ impl Table {
         &mut self,
         context: &Context,
         timeline: Arc<Timeline>,
-        scratch: bool,
+        scratch: Option<i32>,
     ) -> Arc<StreamCore> {
         let id = timeline.id();
         self.by_handle.insert(handle_of(&timeline), id);
@@ -168,20 +169,22 @@ impl Table {
         self.entries.entry(id).or_insert(entry).lend(context)
     }
 
-    fn lend_spare(&mut self, context: &Context) -> Option<Arc<StreamCore>> {
+    fn lend_spare(&mut self, context: &Context, priority: i32) -> Option<Arc<StreamCore>> {
+        let mut spare = self
+            .spare
+            .range((priority, 0)..=(priority, TimelineId::MAX));
         // While one has work of a user's to track, housekeeping could break a capture of it.
-        let is_free = |id: &&TimelineId| self.timeline(**id).is_some_and(|it| it.is_at_rest());
-        let id = *self.spare.iter().find(is_free)?;
-        self.spare.remove(&id);
+        let &(_, id) = spare.find(|it| self.timeline(it.1).is_some_and(|it| it.is_at_rest()))?;
+        self.spare.remove(&(priority, id));
         let entry = self.entries.get_mut(&id)?;
         self.by_handle.insert(handle_of(&entry.timeline), id);
         Some(entry.lend(context))
     }
 
     fn take_back(&mut self, id: TimelineId) {
-        match self.entries.get(&id).is_some_and(|entry| entry.scratch) {
-            true => self.spare.insert(id),
-            false => self.dropped.insert(id),
+        match self.entries.get(&id).and_then(|entry| entry.scratch) {
+            Some(priority) => self.spare.insert((priority, id)),
+            None => self.dropped.insert(id),
         };
     }
 

@@ -1,37 +1,16 @@
 //! The current stream of each thread.
 
 use std::cell::RefCell;
-use std::marker::PhantomData;
-use std::rc::Rc;
-use std::sync::Arc;
 
 use super::StreamHandle;
 use crate::error::{Attempt, Error, Result};
-use crate::op::Recorder;
 use crate::raw::RawContext;
-use crate::resource::{Context, StreamCore};
+use crate::record::stack::{self, Pushed};
+use crate::resource::Context;
 
 thread_local! {
-    static THREAD: RefCell<ThreadState> = const { RefCell::new(ThreadState { frames: Vec::new(), base: None, next_token: 0 }) };
-}
-
-struct ThreadState {
-    /// Open recordings and scopes, oldest first. They may end in any order.
-    frames: Vec<Frame>,
-    base: Option<StreamHandle>,
-    next_token: u64,
-}
-
-struct Frame {
-    token: u64,
-    stream: StreamHandle,
-    recorder: Option<Rc<Recorder>>,
-}
-
-/// Gives `None` while the thread is exiting. Whatever `visit` removes, it returns, so that no
-/// destructor runs inside the borrow.
-fn with_state<R>(visit: impl FnOnce(&mut ThreadState) -> R) -> Option<R> {
-    THREAD.try_with(|state| visit(&mut state.borrow_mut())).ok()
+/// What is current while the thread's stack is empty.
+static BASE: RefCell<Option<StreamHandle>> = const { RefCell::new(None) };
 }
 
 /// The calling thread's current stream.
@@ -51,19 +30,15 @@ fn with_state<R>(visit: impl FnOnce(&mut ThreadState) -> R) -> Option<R> {
 /// # Ok::<(), cuda_graph::Error>(())
 /// ```
 pub fn current_stream() -> Result<StreamHandle> {
-    let known = with_state(|state| {
-        state
-            .frames
-            .last()
-            .map(|frame| &frame.stream)
-            .or(state.base.as_ref())
-            .cloned()
-    });
+    if let Some(stream) = stack::current() {
+        return Ok(StreamHandle(stream));
+    }
+    let known = BASE.try_with(|base| base.borrow().clone()).ok();
     let make = || {
         let stream = Context::new(RawContext::current_device().unwrap_or(0))?
             .stream()?
             .handle();
-        drop(with_state(|state| state.base.replace(stream.clone())));
+        drop(BASE.try_with(|base| base.replace(Some(stream.clone()))));
         Ok(stream)
     };
     known
@@ -78,76 +53,15 @@ pub fn current_stream() -> Result<StreamHandle> {
 /// Inside a recording or a [`with_current_stream`], the change lasts until that ends, and `None`
 /// changes nothing. The thread keeps its current stream, and so its context, alive.
 pub fn set_current_stream(stream: Option<&StreamHandle>) -> Option<StreamHandle> {
-    let replace = |state: &mut ThreadState| match state.frames.last_mut() {
-        Some(frame) => {
-            let stream = stream.unwrap_or(&frame.stream).clone();
-            Some(std::mem::replace(&mut frame.stream, stream))
-        }
-        None => std::mem::replace(&mut state.base, stream.cloned()),
-    };
-    with_state(replace).flatten()
+    match (stack::current(), stream) {
+        (Some(_), Some(stream)) => stack::replace_current(&stream.0).map(StreamHandle),
+        (Some(current), None) => Some(StreamHandle(current)),
+        (None, _) => BASE.try_with(|base| base.replace(stream.cloned())).ok()?,
+    }
 }
 
 /// Runs `body` with `stream` current, and then restores the one before, also after a panic.
 pub fn with_current_stream<R>(stream: &StreamHandle, body: impl FnOnce() -> R) -> R {
-    let _current = MadeCurrent::push(stream.clone(), None);
+    let _current = Pushed::current(&stream.0);
     body()
-}
-
-/// The recording that this thread has open on `stream`.
-pub(super) fn recorder_of(stream: &Arc<StreamCore>) -> Option<Rc<Recorder>> {
-    let find = |state: &mut ThreadState| {
-        let mut recorders = state
-            .frames
-            .iter()
-            .rev()
-            .filter_map(|frame| frame.recorder.as_ref());
-        recorders
-            .find(|recorder| Arc::ptr_eq(&recorder.stream, stream))
-            .cloned()
-    };
-    with_state(find).flatten()
-}
-
-/// Keeps a stream current until it is dropped.
-pub(crate) struct MadeCurrent {
-    token: Option<u64>,
-    _thread: PhantomData<*const ()>,
-}
-
-impl MadeCurrent {
-    pub(crate) fn recording(recorder: &Rc<Recorder>) -> Self {
-        Self::push(
-            StreamHandle(Arc::clone(&recorder.stream)),
-            Some(Rc::clone(recorder)),
-        )
-    }
-
-    fn push(stream: StreamHandle, recorder: Option<Rc<Recorder>>) -> Self {
-        let token = with_state(|state| {
-            state.next_token += 1;
-            state.frames.push(Frame {
-                token: state.next_token,
-                stream,
-                recorder,
-            });
-            state.next_token
-        });
-        Self {
-            token,
-            _thread: PhantomData,
-        }
-    }
-}
-
-impl Drop for MadeCurrent {
-    fn drop(&mut self) {
-        drop(with_state(|state| {
-            let at = state
-                .frames
-                .iter()
-                .rposition(|frame| Some(frame.token) == self.token)?;
-            Some(state.frames.remove(at))
-        }));
-    }
 }

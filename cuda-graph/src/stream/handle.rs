@@ -6,9 +6,10 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_graph_sys::CUstream;
 
-use super::current::recorder_of;
 use crate::error::{Attempt, Error, ErrorKind, Result};
-use crate::op::{self, Enqueue, Op, Sealed, Target};
+use crate::lower;
+use crate::op::Op;
+use crate::record::{Enqueue, Route, Sealed, stack};
 use crate::resource::{Buffer, Context, Span, StreamCore};
 
 /// A shared reference to a stream, whose state is checked at run time.
@@ -38,7 +39,7 @@ impl StreamHandle {
     /// A kernel faulted, a host callback panicked, or the stream is capturing.
     #[doc(alias = "cuStreamSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        op::refuse_diverted(&self.0)
+        stack::refuse_diverted(&self.0)
             .and_then(|()| self.0.timeline.synchronize())
             .cannot("wait for the stream")?;
         self.context().after_wait();
@@ -59,7 +60,7 @@ impl StreamHandle {
     pub fn follow(&self, earlier: &Self) -> Result<()> {
         let follow = || {
             crate::raw::refuse_in_callback()?;
-            op::refuse_diverted(&self.0).and_then(|()| op::refuse_diverted(&earlier.0))?;
+            stack::refuse_diverted(&self.0).and_then(|()| stack::refuse_diverted(&earlier.0))?;
             self.context()
                 .check_owns("stream", earlier.context().raw())?;
             let end = earlier.0.timeline.event_at_end()?;
@@ -86,7 +87,7 @@ impl StreamHandle {
     #[doc(alias = "cuMemcpyDtoH")]
     pub fn read<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         let read = || {
-            op::refuse_diverted(&self.0)?;
+            stack::refuse_diverted(&self.0)?;
             let mut values = Vec::new();
             values
                 .try_reserve_exact(buffer.len())
@@ -110,7 +111,7 @@ impl StreamHandle {
             let (source, _) =
                 from.slice::<u8>(from.bytes, index * CHUNK..index * CHUNK + chunk.len())?;
             let (target, _) = staging.slice::<u8>(staging.bytes, ..chunk.len())?;
-            let number = op::run(&self.0, Op::copy_spans(source, target.clone(), 1, None))?;
+            let number = lower::run(&self.0, Op::copy_spans(source, target.clone(), 1, None))?;
             self.0.timeline.wait(number)?;
             // SAFETY: the copy has filled `target` and has finished, and no other work has it.
             chunk.copy_from_slice(unsafe { target.staged() });
@@ -149,9 +150,9 @@ impl StreamHandle {
     /// of our calls may query the stream, or record an event on it.
     pub fn as_raw(&self) -> CUstream {
         if self.0.timeline.is_recording()
-            && let Some(recorder) = self.target().recorder()
+            && let Some(route) = self.route()
         {
-            recorder.watch(&self.0);
+            route.recorder.watch(&self.0);
         }
         self.0.timeline.expose().handle()
     }
@@ -165,15 +166,9 @@ impl Sealed for StreamHandle {
     }
 
     #[inline]
-    fn target(&self) -> Target<'_> {
-        // With no recorder of this thread, the stream itself refuses the work.
-        let recorder = self
-            .0
-            .timeline
-            .is_recording()
-            .then(|| recorder_of(&self.0))
-            .flatten();
-        recorder.map_or_else(|| Target::of(&self.0), Target::Current)
+    fn route(&self) -> Option<Route> {
+        // With no recorder of this thread, a capturing stream refuses the work itself.
+        stack::route(&self.0)
     }
 }
 
@@ -184,8 +179,8 @@ impl Sealed for &StreamHandle {
         &self.0
     }
 
-    fn target(&self) -> Target<'_> {
-        (**self).target()
+    fn route(&self) -> Option<Route> {
+        (**self).route()
     }
 }
 

@@ -4,7 +4,6 @@ mod current;
 mod handle;
 mod owned;
 
-pub(crate) use current::MadeCurrent;
 pub use current::{current_stream, set_current_stream, with_current_stream};
 pub use handle::StreamHandle;
 pub use owned::{PerThreadStream, Stream};

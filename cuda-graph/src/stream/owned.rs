@@ -9,8 +9,9 @@ use cuda_graph_sys::{CU_STREAM_PER_THREAD, CUstream};
 
 use super::StreamHandle;
 use crate::error::{Attempt, Error, Result};
-use crate::op::{Enqueue, Sealed, Target};
+
 use crate::raw::{Owned, Owner, RawStream};
+use crate::record::{Enqueue, Route, Sealed, stack};
 use crate::resource::{Context, StreamCore};
 
 /// A queue of work, which runs in order.
@@ -123,8 +124,10 @@ macro_rules! runs_ops {
             }
 
             #[inline]
-            fn target(&self) -> Target<'_> {
-                Target::of(self.core())
+            fn route(&self) -> Option<Route> {
+                // A capture of this very stream takes ops only through itself or a handle.
+                let is_ours = |route: &Route| Arc::ptr_eq(&route.recorder.stream, self.core());
+                stack::route(self.core()).filter(|route| !is_ours(route))
             }
         }
     )*};

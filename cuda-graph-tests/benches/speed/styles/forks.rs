@@ -80,7 +80,7 @@ pub fn all(rig: &Rig, results: &mut Results) -> Outcome {
     let orbits = Orbits::load(rig)?;
     for width in [4, 12, 32] {
         let events = Streams::new(rig, width, || rig.ctx.event())?;
-        let internal = Streams::new(rig, width, || rig.ctx.event())?;
+        let internal = Streams::new(rig, width, || rig.ctx.internal_event())?;
         for &blocks in rig.size(&[1, 32, 512, 16384][..], &[2]) {
             let part = blocks as usize * Orbits::THREADS;
             let states = [rig.ctx.buffer_zeroed::<f32>(width * part)?];
@@ -106,13 +106,13 @@ pub fn all(rig: &Rig, results: &mut Results) -> Outcome {
             ];
             // At this size a kernel is slow with one step too.
             let count = if blocks > 512 { 4 } else { forks.len() };
-            for (kind, _trusted, fork) in forks.into_iter().take(count) {
+            for (kind, trusted, fork) in forks.into_iter().take(count) {
                 let row = Row {
                     family: &format!("forks/{kind}-{width}"),
                     blocks,
                     depth: KERNELS_A_BRANCH + 2,
                     buffers: &states,
-                    options: OptimizeOptions::new(),
+                    options: OptimizeOptions::new().trust_forks(trusted),
                 };
                 row.run(rig, results, |q| {
                     q.enqueue(edge.clone())?;

@@ -1,0 +1,254 @@
+//! `GraphExec`: a graph that can be launched.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use cuda_graph_sys::CUgraphExec;
+
+use crate::error::{Attempt, Error, Result};
+use crate::graph::{Graph, GraphId};
+use crate::lower::Lowered;
+use crate::op::Inherited;
+use crate::raw::{self, ExecFlags, RawExec, RawStream};
+use crate::record::stack::refuse_diverted;
+use crate::resource::Context;
+use crate::stream::StreamHandle;
+use crate::timeline::{Claim, Claims, Latest, Timeline};
+use crate::util::{lock, unlocked};
+
+/// An instantiated graph, which one call launches whole.
+///
+/// Any thread may launch it, on any stream of its context. Its launches run one after the other,
+/// even on different streams; for overlap, use [`try_clone`](Self::try_clone). Dropping it does not
+/// wait: queued launches complete, and keep alive what they use.
+///
+/// To change it, see [`refresh`](Self::refresh), [`set`](Self::set) and [`update`](Self::update).
+pub struct GraphExec {
+    pub(super) launches: Mutex<Launches>,
+    /// Launches are ordered, so when this one has finished, all have. Whatever the exec stops using
+    /// is handed to it, and a launch itself need keep nothing. It is set under `launches`.
+    pub(super) last: Latest,
+    pub(super) lowered: Lowered,
+    /// What has a say in each launch. Device buffers have none, so a launch does not grow with them.
+    pub(super) claims: Claims,
+    /// The numbers of the disabled ops.
+    pub(super) disabled: BTreeSet<u32>,
+    pub(super) flags: ExecFlags,
+    pub(super) ids: Ids,
+    pub(super) state: State,
+    /// The ops as they are now, and their plan. Its own driver graph is never made.
+    pub(crate) graph: Graph,
+}
+
+/// Which [`OpId`](crate::OpId)s hold.
+#[derive(Clone)]
+pub(super) struct Ids {
+    /// The recordings whose ids name our ops: the one that we were built from, and the latest.
+    pub(super) serials: [u64; 2],
+    /// The further ids of the graph that we were built from.
+    pub(super) inherited: Inherited,
+}
+
+/// What updates have left in doubt.
+pub(super) struct State {
+    /// Whether `lowered` still tells which node runs which op.
+    pub(super) nodes_known: bool,
+    /// Whether `lowered` still has the handles of the conditions. A whole update brings others.
+    pub(super) conditions_known: bool,
+    /// Set if a failed update could not be undone, so that the driver's exec is in doubt.
+    pub(super) broken: Option<Error>,
+}
+
+pub(super) struct Launches {
+    pub(super) raw: RawExec,
+    /// The last launch is of the driver's exec from before a rebuild, which `raw` is not ordered after.
+    pub(super) rebuilt: bool,
+    /// The indices of the top-level kernels whose new values `raw` has yet to be given.
+    pub(super) unsent: Vec<u32>,
+    /// Other code has the driver's handle.
+    pub(super) exposed: bool,
+}
+
+impl Launches {
+    #[cold]
+    fn submit_behind(
+        &mut self,
+        last: &Latest,
+        timeline: &Arc<Timeline>,
+        claims: &[Arc<dyn Claim>],
+        work: impl FnOnce(&mut Self, &RawStream) -> Result<()>,
+    ) -> Result<u64> {
+        let last = last.ticket().event()?;
+        timeline.submit(claims, |stream| {
+            last.iter().try_for_each(|event| event.hold_back(stream))?;
+            work(self, stream)
+        })
+    }
+}
+
+impl GraphExec {
+    pub(super) fn new(graph: Graph, raw: RawExec, lowered: Lowered, flags: ExecFlags) -> Self {
+        let program = &graph.program;
+        Self {
+            launches: Mutex::new(Launches {
+                raw,
+                rebuilt: false,
+                unsent: Vec::new(),
+                exposed: false,
+            }),
+            last: Latest::default(),
+            lowered,
+            claims: program.claims(),
+            disabled: BTreeSet::new(),
+            flags,
+            ids: Ids {
+                serials: [program.serial; 2],
+                inherited: program.inherited.clone(),
+            },
+            state: State {
+                nodes_known: true,
+                conditions_known: true,
+                broken: None,
+            },
+            graph,
+        }
+    }
+
+    /// Queues one run of the graph on `stream`. Once warm, this allocates nothing.
+    ///
+    /// # Errors
+    ///
+    /// The stream is capturing or of another context, the host has locked pinned memory that the
+    /// graph uses, the driver does not take values that were [set](Self::set), or the context is lost.
+    #[doc(alias = "cuGraphLaunch")]
+    pub fn launch(&self, stream: &StreamHandle) -> Result<()> {
+        self.submit(stream, self.claims.as_slice(), |launches, stream| {
+            // SAFETY: the program keeps alive all that the nodes name. Whatever leaves it, by an
+            // update or by our drop, goes to the ticket of the last launch.
+            unsafe { launches.raw.launch(stream) }?;
+            launches.rebuilt = false;
+            Ok(())
+        })
+        .cannot("launch the graph")
+    }
+
+    /// Does the set-up of the first launch now, on `stream`, without running anything.
+    #[doc(alias = "cuGraphUpload")]
+    pub fn upload(&self, stream: &StreamHandle) -> Result<()> {
+        self.submit(stream, &[], |launches, stream| launches.raw.upload(stream))
+            .cannot("upload the graph")
+    }
+
+    #[inline(always)]
+    fn submit(
+        &self,
+        stream: &StreamHandle,
+        claims: &[Arc<dyn Claim>],
+        work: impl FnOnce(&mut Launches, &RawStream) -> Result<()>,
+    ) -> Result<()> {
+        raw::refuse_in_callback()?;
+        refuse_diverted(&stream.0)?;
+        self.graph
+            .context
+            .check_owns("stream", stream.context().raw())?;
+        if let Some(error) = &self.state.broken {
+            return Err(error.clone());
+        }
+        let timeline = &stream.0.timeline;
+        let mut launches = lock(&self.launches);
+        if !launches.unsent.is_empty() {
+            self.send_values(&mut launches)?;
+        }
+        let number = if launches.rebuilt && !self.last.is_on(timeline) {
+            launches.submit_behind(&self.last, timeline, claims, work)
+        } else {
+            timeline.submit(claims, |stream| work(&mut launches, stream))
+        }?;
+        self.last.set(timeline, number);
+        drop(launches);
+        stream.0.after_submission(number);
+        Ok(())
+    }
+
+    /// Whether every launch so far has finished. This does not wait, even for another thread's launch.
+    ///
+    /// From the first call on, each launch also records an event. For a launch before that, the
+    /// answer includes the work that its stream was given between the launch and the first call.
+    pub fn is_ready(&self) -> Result<bool> {
+        raw::refuse_in_callback()?;
+        self.last.is_done().cannot("query the exec")
+    }
+
+    /// A second exec of the same ops, as they are now, which can run at the same time as this one.
+    ///
+    /// It has the same id and the same buffers, so give it others before letting the two overlap.
+    ///
+    /// # Errors
+    ///
+    /// Work was recorded in place.
+    pub fn try_clone(&self) -> Result<Self> {
+        let exec = self.build(self.graph.twin(), self.disabled.clone());
+        let mut exec = exec.cannot("clone the exec")?;
+        exec.ids = self.ids.clone();
+        Ok(exec)
+    }
+
+    /// The id of the graph that this exec was made from.
+    pub fn id(&self) -> GraphId {
+        self.graph.id
+    }
+
+    /// The exec's context.
+    pub fn context(&self) -> &Context {
+        &self.graph.context
+    }
+
+    /// The driver's handle, valid until the exec is rebuilt or dropped.
+    ///
+    /// A launch through it keeps nothing alive, and passes no pinned memory's lock.
+    ///
+    /// # Errors
+    ///
+    /// The driver does not take values that were [set](Self::set) since the last launch.
+    pub fn as_raw(&self) -> Result<CUgraphExec> {
+        raw::refuse_in_callback()?;
+        let mut launches = lock(&self.launches);
+        if !launches.unsent.is_empty() {
+            self.send_values(&mut launches)?;
+        }
+        launches.exposed = true;
+        Ok(launches.raw.handle())
+    }
+
+    /// Drops the exec, and reports the driver's errors, which a plain drop cannot.
+    #[doc(alias = "cuGraphExecDestroy")]
+    pub fn dispose(mut self) -> Result<()> {
+        let exec = unlocked(&mut self.launches).raw.destroy();
+        exec.and(self.lowered.graph.destroy())
+            .cannot("dispose of the exec")
+    }
+
+    /// Keeps `value` until the launches so far have finished.
+    pub(super) fn retire(&mut self, value: impl Send + 'static) {
+        self.last.hold(value);
+    }
+}
+
+impl Drop for GraphExec {
+    fn drop(&mut self) {
+        self.retire(Arc::clone(&self.graph.program));
+    }
+}
+
+impl fmt::Debug for GraphExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("GraphExec");
+        fields
+            .field("id", &format_args!("{}", self.graph.id))
+            .field("ops", &self.graph.program.len());
+        fields
+            .field("optimized", &self.graph.plan.is_optimized())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,15 @@
+//! Execs: instantiating, launching and changing them.
+
+mod disable;
+mod instantiate;
+mod launch;
+mod lazy;
+mod rebuild;
+mod replace;
+mod update;
+mod values;
+
+pub use instantiate::InstantiateOptions;
+pub use launch::GraphExec;
+pub use lazy::LazyExec;
+pub use update::Update;

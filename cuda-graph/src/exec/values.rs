@@ -1,0 +1,68 @@
+//! The usual `set`: new values for a kernel, which need no check and reach the driver together.
+
+use std::sync::Arc;
+
+use super::GraphExec;
+use super::launch::Launches;
+use crate::error::Result;
+use crate::lower::Site;
+use crate::op::{Change, MAX_TYPED_ARGS, Op, OpId};
+use crate::raw;
+use crate::util::unlocked;
+
+impl GraphExec {
+    /// Exchanges the values of `op` with those of the op `id`, if that is all that differs and that
+    /// op is of the top level. If this gives `false`, nothing has changed.
+    #[inline]
+    pub(super) fn set_values(&mut self, id: OpId, op: &mut Op) -> bool {
+        let Some((index, None)) = self.graph.program.step_towards(id.number) else {
+            return false;
+        };
+        let launches = unlocked(&mut self.launches);
+        // A launch through the raw handle would miss the values, and one with a long list of
+        // arguments would have to allocate.
+        let is_usual = !launches.exposed
+            && launches.unsent.len() < self.graph.program.len()
+            && self.is_ours(id)
+            && self.state.nodes_known
+            && self.state.conditions_known
+            && self.state.broken.is_none()
+            && !raw::in_callback()
+            && op.earlier().is_empty()
+            && op
+                .kernel()
+                .is_some_and(|call| call.args.len() <= MAX_TYPED_ARGS)
+            && (self.disabled.is_empty() || !self.disabled.contains(&id.number))
+            && matches!(
+                self.graph.program.op(index).change_to(op),
+                Change::Same | Change::Values
+            )
+            && !self.may_need_edges(op);
+        if is_usual {
+            Arc::make_mut(&mut self.graph.program)
+                .op_mut(index)
+                .swap_values(op);
+            unlocked(&mut self.launches).unsent.push(index as u32);
+        }
+        is_usual
+    }
+
+    /// Whether the values of a kernel call alone could make it need other edges than the exec has.
+    #[inline]
+    pub(super) fn may_need_edges(&self, op: &Op) -> bool {
+        self.graph.plan.is_optimized() && !op.undeclared_buffers().is_empty()
+    }
+
+    /// Gives the driver the values that were set. After a failure, the next call tries again.
+    pub(super) fn send_values(&self, launches: &mut Launches) -> Result<()> {
+        let current = self.graph.context.raw().make_current()?;
+        for index in launches.unsent.iter().map(|&index| index as usize) {
+            let site = Site::at_top(self.graph.planned(), &self.lowered.placed, index);
+            // SAFETY: the exec was made from `self.lowered`, and since then the op has changed only
+            // in ways that its node can take. The program keeps it.
+            unsafe { site.set_own(&mut launches.raw, &current) }?;
+        }
+        launches.unsent.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! Turns one op into a driver command.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use crate::error::{Error, Result};
+use crate::op::{Captured, Condition, Form, KernelCall, MAX_TYPED_ARGS, Op, Work};
+use crate::optimize::Task;
+use crate::raw::{Command, KernelLaunch};
+
+/// The handles that an op's conditions stand for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Handles<'a> {
+    pub(super) named: &'a [(Condition, u64)],
+    pub(super) enclosing: Option<u64>,
+}
+
+impl Handles<'_> {
+    pub(super) fn get(&self, condition: Condition) -> Result<&u64> {
+        let named = || {
+            self.named
+                .iter()
+                .find(|entry| entry.0 == condition)
+                .map(|entry| &entry.1)
+        };
+        let handle = if condition == Condition::ENCLOSING {
+            self.enclosing.as_ref()
+        } else {
+            named()
+        };
+        handle.ok_or_else(|| Error::invalid("its `Condition` belongs to no branch or loop here; a condition works only inside one graph"))
+    }
+}
+
+impl Op {
+    /// Lends out the op as a driver command. It must have been prepared, and not be nested.
+    #[inline(always)]
+    pub(super) fn with_command<R>(
+        &self,
+        task: Task,
+        handles: Handles<'_>,
+        run: impl FnOnce(&Command<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let command = match &self.work {
+            Work::Kernel(call) if !call.launch.is_empty => {
+                return with_launch(call, task, self.stream_priority.into(), &handles, run);
+            }
+            _ if self.form() == Form::Empty => Command::Empty,
+            Work::Copy(copy) => Command::Copy(copy.transfer()),
+            Work::Fill(fill) => Command::fill(
+                fill.to.address,
+                fill.value,
+                fill.element,
+                fill.to.bytes / fill.element as usize,
+            ),
+            Work::Host(callback) => Command::host(&**callback),
+            Work::Record(event) => Command::Record(event.raw()),
+            Work::Wait(event) => Command::Wait(event.raw()),
+            _ => match self.foreign().map(|foreign| &foreign.captured) {
+                Some(Captured::Apart(graph)) => Command::Child(graph),
+                _ => {
+                    return Err(Error::unsupported(
+                        "it exists only in the graph that it was recorded in",
+                    ));
+                }
+            },
+        };
+        run(&command)
+    }
+
+    /// Gives the copy of the kernel that `task` runs, if it runs one, the original's attributes.
+    pub(super) fn share_attributes(&self, task: Task) -> Result<()> {
+        match self.kernel().filter(|_| task.is_linked()) {
+            Some(call) => call.function.share_attributes(task.function(call)?),
+            None => Ok(()),
+        }
+    }
+}
+
+#[inline(always)]
+fn with_launch<R>(
+    call: &KernelCall,
+    task: Task,
+    stream_priority: i32,
+    handles: &Handles<'_>,
+    run: impl FnOnce(&Command<'_>) -> Result<R>,
+) -> Result<R> {
+    let function = task.function(call)?;
+    let (mut few, mut many) = ([ptr::null::<c_void>(); MAX_TYPED_ARGS], Vec::new());
+    let arguments = few.get_mut(..call.args.len()).unwrap_or_else(|| {
+        many.resize(call.args.len(), ptr::null());
+        &mut many
+    });
+    for (argument, arg) in arguments.iter_mut().zip(&call.args) {
+        *argument = arg.location().or_else(|condition| {
+            handles
+                .get(condition)
+                .map(|handle| ptr::from_ref(handle).cast())
+        })?;
+    }
+    run(&Command::Kernel(KernelLaunch {
+        function,
+        geometry: &call.launch.geometry,
+        stream_priority,
+        arguments,
+    }))
+}

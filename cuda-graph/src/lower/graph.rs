@@ -1,0 +1,70 @@
+//! The driver graph of a program.
+
+use std::sync::Arc;
+
+use super::{Lowering, Placed};
+use crate::error::{Error, ErrorKind, Result};
+use crate::op::Program;
+use crate::optimize::Planned;
+use crate::raw::{ExecFlags, RawExec, RawGraph, RawNode};
+use crate::resource::Code;
+
+/// A driver graph, and where the ops of its program are in it.
+pub(crate) struct Lowered {
+    pub(crate) graph: RawGraph,
+    pub(crate) placed: Placed,
+    /// The driver graph names its first kernels for as long as it lives, whatever its exec runs.
+    pub(crate) code: Vec<Arc<Code>>,
+    /// How many of the nodes at its top are ours. The rest were recorded in place.
+    pub(crate) own_nodes: usize,
+}
+
+impl Lowered {
+    pub(crate) fn new(top: Planned<'_>) -> Result<Self> {
+        let context = &top.program.context;
+        top.program.check_lowerable()?;
+        let _entered = context.enter()?;
+        let (mut graph, mut code) = (RawGraph::new(context)?, Vec::new());
+        let mut lowering = Lowering::new(graph.edit(), &mut code);
+        let (placed, own_nodes) = (lowering.whole(top)?, lowering.root_nodes);
+        Ok(Self {
+            graph,
+            placed,
+            code,
+            own_nodes,
+        })
+    }
+
+    /// How many nodes other code put at its top.
+    pub(crate) fn foreign_nodes(&mut self) -> Result<usize> {
+        let nodes = self.graph.node_count()?;
+        Ok(nodes.saturating_sub(self.own_nodes))
+    }
+
+    pub(crate) fn instantiate(
+        &mut self,
+        program: &Program,
+        mut flags: ExecFlags,
+    ) -> Result<RawExec> {
+        if program.len() == 0 {
+            return Err(Error::new(
+                ErrorKind::InvalidGraph,
+                "the graph has no operations",
+            ));
+        }
+        flags.node_priority |= program.sets_priorities();
+        RawExec::new(&mut self.graph, flags).map_err(|failure| self.blame(program, failure))
+    }
+
+    /// Adds the op behind the node that the driver blames.
+    pub(crate) fn blame(&self, program: &Program, (error, node): (Error, RawNode)) -> Error {
+        match self
+            .placed
+            .op_of(program, node)
+            .filter(|_| node != RawNode::NONE)
+        {
+            Some(op) => error.note(format_args!("the driver points at {op}")),
+            None => error,
+        }
+    }
+}

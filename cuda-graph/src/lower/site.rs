@@ -1,0 +1,165 @@
+//! Finds an op's nodes in an exec, and sets them.
+
+use super::Placed;
+use super::command::Handles;
+use crate::error::{Attempt, Result};
+use crate::op::{Change, Op, OpKind, Work};
+use crate::optimize::{Planned, Task};
+use crate::raw::{Command, Current, RawExec, RawNode};
+
+/// One op's place in an exec.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'a> {
+    pub(crate) level: Planned<'a>,
+    pub(crate) index: usize,
+    placed: &'a Placed,
+    handles: Handles<'a>,
+}
+
+impl<'a> Site<'a> {
+    #[inline]
+    pub(crate) fn at_top(top: Planned<'a>, placed: &'a Placed, index: usize) -> Self {
+        let handles = Handles {
+            named: &placed.conditions,
+            enclosing: None,
+        };
+        Self {
+            level: top,
+            index,
+            placed,
+            handles,
+        }
+    }
+
+    /// Finds the op with this number.
+    #[inline(always)]
+    pub(crate) fn find(top: Planned<'a>, placed: &'a Placed, number: u32) -> Option<Self> {
+        let mut site = Self::at_top(top, placed, 0);
+        loop {
+            let body;
+            (site.index, body) = site.level.program.step_towards(number)?;
+            match body {
+                Some(body) => site = site.enter(body)?,
+                None => return Some(site),
+            }
+        }
+    }
+
+    /// The first place in a body of the op here.
+    fn enter(&self, body: usize) -> Option<Self> {
+        let nested = self.placed.nested.get(&self.index)?;
+        let placed = nested.bodies.get(body)?;
+        let handles = match self.op().control() {
+            Some(_) => Handles {
+                enclosing: Some(nested.handle),
+                ..self.handles
+            },
+            None => Handles {
+                named: &placed.conditions,
+                ..self.handles
+            },
+        };
+        Some(Self {
+            level: self.level.body(self.index, body),
+            index: 0,
+            placed,
+            handles,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn op(&self) -> &'a Op {
+        self.level.program.op(self.index)
+    }
+
+    #[inline]
+    fn task(&self) -> Option<Task> {
+        let task = self.level.task_of(self.index)?;
+        Some(self.level.task(task))
+    }
+
+    pub(crate) fn node(&self) -> RawNode {
+        self.placed.nodes[self.index]
+    }
+
+    pub(crate) fn is_in_body(&self) -> bool {
+        self.handles.enclosing.is_some()
+    }
+
+    /// Whether the op here may have programmatic edges.
+    pub(crate) fn is_linked(&self) -> bool {
+        self.task().is_some_and(|task| task.is_linked())
+    }
+
+    /// Sets the node of an op that is not nested, and tells whether it has one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::set`].
+    #[inline(always)]
+    pub(crate) unsafe fn set_own(&self, exec: &mut RawExec, current: &Current) -> Result<bool> {
+        let Some(task) = self.task() else {
+            return Ok(false);
+        };
+        let set = self.level.work(task).with_command(
+            task,
+            self.handles,
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            |command| unsafe { exec.set(current, self.node(), command) },
+        );
+        set.map(|()| true).cannot(format_args!("set {}", self.op()))
+    }
+
+    /// Sets the nodes here, which ran `old`, to the program's op, and counts them.
+    ///
+    /// # Safety
+    ///
+    /// `exec` was made from the live graph that this site is of, and its context is `current`. The
+    /// driver can set each node to its new op, which the plan suits, and which lives until its
+    /// launches have finished.
+    #[inline]
+    pub(crate) unsafe fn set(
+        &self,
+        exec: &mut RawExec,
+        current: &Current,
+        old: &Op,
+    ) -> Result<usize> {
+        let new = self.op();
+        let (Some(was), Some(now)) = (old.nested(), new.nested()) else {
+            self.task()
+                .map_or(Ok(()), |task| new.share_attributes(task))?;
+            // SAFETY: the caller's promise.
+            return unsafe { self.set_own(exec, current) }.map(usize::from);
+        };
+        let (mut count, nested) = (0, &self.placed.nested[&self.index]);
+        if let Some((old, new)) = was.head().zip(now.head())
+            && old.change_to(new) != Change::Same
+        {
+            let handles = Handles {
+                enclosing: Some(nested.handle),
+                ..self.handles
+            };
+            // SAFETY: the caller's promise.
+            let set = |command: &Command<'_>| unsafe { exec.set(current, nested.head, command) };
+            new.with_command(Task::plain(0), handles, set)
+                .cannot(format_args!("set {new}"))?;
+            count += 1;
+        }
+        for (body, old_body) in was.bodies.iter().enumerate() {
+            let Some(inside) = self.enter(body) else {
+                continue;
+            };
+            for (index, old) in old_body.ops().enumerate() {
+                let site = Self { index, ..inside };
+                // Equal uploads still differ in the memory that they copy from.
+                let uploads = old.kind != OpKind::Copy && matches!(old.work, Work::Copy(_));
+                if old.nested().is_some() || uploads || old.change_to(site.op()) != Change::Same {
+                    // SAFETY: the caller's promise covers all that is inside.
+                    count += unsafe { site.set(exec, current, old) }?;
+                }
+            }
+        }
+        Ok(count)
+    }
+}

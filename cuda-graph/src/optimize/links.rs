@@ -1,0 +1,65 @@
+//! The pass that makes edges between kernels programmatic.
+
+use super::plan::{Task, Tasks};
+use super::{FullEdgeReason, Input};
+use crate::op::{Form, Op};
+
+/// Up to here, a fill is quicker as a kernel in a chain than as the driver's own kind of node.
+const MAX_LINKED_FILL: usize = 1 << 20;
+
+pub(super) fn run(input: &Input<'_>, tasks: &mut Tasks) {
+    let program = input.program;
+    let ruled_out = match input.options.programmatic {
+        false => Some(FullEdgeReason::TurnedOff),
+        true => (input.facts.device.capability.0 < 9).then_some(FullEdgeReason::OldDevice),
+    };
+    let has_kernel = program.ops().any(|op| bar(op).is_none());
+    for index in 0..tasks.all.len() {
+        let at = tasks.all[index].op as usize;
+        let op = program.op(at);
+        let own = match op.fill_bytes() {
+            Some(..=MAX_LINKED_FILL) if has_kernel => bar(&tasks.as_kernel(op)),
+            _ => bar(op),
+        };
+        let off = input.unlinked.contains(&program.number(at));
+        tasks.all[index].barred = ruled_out
+            .or(own)
+            .or(off.then_some(FullEdgeReason::Disabled));
+    }
+
+    let mut has_edge = vec![false; tasks.all.len()];
+    for index in 0..tasks.all.len() {
+        let preds = tasks.dag.preds(index).iter().map(|&pred| pred as usize);
+        let sources = preds.filter(|&pred| tasks.all[pred].is_linked());
+        if !tasks.all[index].is_linked() || sources.clone().next().is_none() {
+            continue;
+        }
+        let op = tasks.as_kernel(program.op(tasks.all[index].op as usize));
+        let refusal = op.kernel().filter(|call| !call.waits);
+        let refusal = refusal.and_then(|call| input.facts.refusal(call));
+        if refusal.is_none() {
+            sources.chain([index]).for_each(|end| has_edge[end] = true);
+        }
+        (tasks.all[index].waits, tasks.all[index].unedited) = (refusal.is_none(), refusal);
+    }
+
+    // With no programmatic edge, a fill has no reason to be a kernel.
+    for (task, has_edge) in tasks.all.iter_mut().zip(has_edge) {
+        if task.is_linked() && !has_edge && program.op(task.op as usize).form() == Form::Fill {
+            *task = Task::plain(task.op as usize);
+            task.barred = Some(FullEdgeReason::NotKernel);
+        }
+    }
+}
+
+/// Why `op` can have no programmatic edges.
+pub(super) fn bar(op: &Op) -> Option<FullEdgeReason> {
+    match op.kernel() {
+        _ if op.form() != Form::Kernel => Some(FullEdgeReason::NotKernel),
+        _ if op.is_opaque() => Some(FullEdgeReason::Opaque),
+        Some(call) if call.launch.geometry.cooperative || call.runs_in_clusters() => {
+            Some(FullEdgeReason::LaunchAttribute)
+        }
+        _ => None,
+    }
+}

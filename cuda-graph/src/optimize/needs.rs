@@ -1,0 +1,113 @@
+//! The order that the ops of one level need, whatever plan runs them.
+
+use std::collections::{HashMap, HashSet};
+
+use super::Facts;
+use crate::op::{Op, OpKind, Program, Work};
+use crate::order::{Dag, Footprints, Outline, Role, Stretch, Touch};
+
+/// Ordered like a byte that no memory has. Opaque ops and callbacks write it, and all others read it.
+const EVERYTHING: u64 = 1 << 63;
+
+/// Each table is by task, and leaves out the leaves.
+pub(super) struct Needs {
+    pub(super) outline: Outline,
+    pub(super) footprints: Footprints,
+    pub(super) requested: Dag,
+}
+
+impl Needs {
+    pub(super) fn of(program: &Program, facts: &Facts<'_>) -> Self {
+        let outline = Outline::new(&program.order, &roles(program));
+        let (mut footprints, mut requested) = (Footprints::default(), Dag::default());
+        let mut touches = Vec::new();
+        for &index in &outline.ops[..outline.work] {
+            let op = program.op(index as usize);
+            facts.touches(op, &mut touches);
+            footprints.push(touches.drain(..), op.is_barrier());
+            let earlier = program.requested.preds(index as usize).iter();
+            let earlier = earlier.filter_map(|&it| outline.task_of(it as usize));
+            requested.push(earlier.filter(|&it| it < outline.work).map(|it| it as u32));
+        }
+        Self {
+            outline,
+            footprints,
+            requested,
+        }
+    }
+
+    pub(super) fn op<'p>(&self, program: &'p Program, task: usize) -> &'p Op {
+        program.op(self.outline.ops[task] as usize)
+    }
+
+    /// Whether any two ops were recorded side by side.
+    pub(super) fn has_forks(&self) -> bool {
+        self.outline.stretches.iter().any(|it| it.crowd > 1)
+    }
+
+    /// Whether the task keeps its place against the rest of its stretch.
+    pub(super) fn is_fixed(&self, task: usize) -> bool {
+        self.footprints.is_barrier(task) || self.outline.is_pinned(task)
+    }
+
+    /// The edges that the user asked for within a stretch, numbered from its start.
+    pub(super) fn requested_in(&self, stretch: &Stretch) -> Dag {
+        let mut dag = Dag::default();
+        for &task in &stretch.tasks {
+            let earlier = self.requested.preds(task as usize).iter();
+            dag.push(earlier.filter_map(|it| Some(stretch.tasks.binary_search(it).ok()? as u32)));
+        }
+        dag
+    }
+
+    /// What makes ops of different branches conflict. That is only what they declare: what they
+    /// are seen to reach is a reason to keep an order, but too uncertain to add one.
+    pub(super) fn across_branches(&self, program: &Program) -> Footprints {
+        let (mut footprints, mut touches) = (Footprints::default(), Vec::new());
+        for op in (0..self.outline.work).map(|task| self.op(program, task)) {
+            let is_unknown = |op: &Op| op.is_opaque() || op.kind == OpKind::Host;
+            if !matches!(op.kind, OpKind::Record | OpKind::Wait) {
+                touches.push(Touch {
+                    start: EVERYTHING,
+                    end: EVERYTHING + 1,
+                    writes: op.find(is_unknown).is_some(),
+                });
+            }
+            op.touches(&mut touches);
+            footprints.push(touches.drain(..), false);
+        }
+        footprints
+    }
+}
+
+/// Finds the records and waits that only fork and join streams. Kernels can then follow each other
+/// directly. The last record of each event still runs, for the host and other streams to see.
+fn roles(program: &Program) -> Vec<Role> {
+    let mut roles = vec![Role::Work; program.len()];
+    let (mut last_records, mut awaited, mut joins) = (HashMap::new(), HashSet::new(), Vec::new());
+    for (index, op) in program.ops().enumerate() {
+        op.walk(&mut |op| match &op.work {
+            Work::Wait(event) => _ = awaited.insert(event.as_raw()),
+            Work::Record(event) => _ = last_records.insert(event.as_raw(), index),
+            _ => {}
+        });
+        // A wait for a record of the same recording has become an empty op that asks to follow it.
+        if op.kind == OpKind::Empty && !op.declares_more() {
+            for &earlier in program.requested.preds(index) {
+                if let Work::Record(event) = &program.op(earlier as usize).work {
+                    roles[index] = Role::Passage;
+                    joins.push((earlier as usize, event));
+                }
+            }
+        }
+    }
+    for (index, event) in joins {
+        // A time must be taken before the work behind it begins, and a wait node needs the record.
+        let stays = event.is_timing() || awaited.contains(&event.as_raw());
+        if !stays && !program.op(index).declares_more() {
+            let is_last = last_records[&event.as_raw()] == index;
+            roles[index] = if is_last { Role::Leaf } else { Role::Passage };
+        }
+    }
+    roles
+}

@@ -1,0 +1,116 @@
+//! What the user chooses.
+
+use std::collections::BTreeSet;
+
+use crate::error::{Error, Result};
+use crate::order::MAX_LANES;
+
+/// When a kernel lets the next one start up, behind a programmatic edge. The next one still waits
+/// for this one's results, so this changes only the speed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EarlyTrigger {
+    /// Choose for each launch, by its grid and those of the launches that follow it.
+    #[default]
+    Auto,
+    /// When it ends.
+    Never,
+    /// As soon as it starts, before it waits for the kernel before it.
+    BeforeWait,
+    /// Once the kernel before it has finished.
+    AfterWait,
+}
+
+/// Options for [`Graph::optimize_with`](crate::Graph::optimize_with).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct OptimizeOptions {
+    pub(super) lanes: Option<usize>,
+    pub(super) programmatic: bool,
+    pub(super) trigger: EarlyTrigger,
+    pub(crate) trust_forks: bool,
+}
+
+impl Default for OptimizeOptions {
+    fn default() -> Self {
+        Self {
+            lanes: None,
+            programmatic: true,
+            trigger: EarlyTrigger::Auto,
+            trust_forks: false,
+        }
+    }
+}
+
+impl OptimizeOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many ops may run at once, from 1 to 64, in your own forks too. Each lane in use adds
+    /// about a microsecond of host time to a launch.
+    ///
+    /// By default your forks stay as wide as you made them, and other work gets up to 8 lanes
+    /// where its launches show that this pays. They cannot show that a small launch runs for long,
+    /// so set this for a handful of such kernels.
+    pub fn lanes(self, lanes: usize) -> Self {
+        Self {
+            lanes: Some(lanes),
+            ..self
+        }
+    }
+
+    /// Whether to make edges between kernels programmatic. On by default.
+    pub fn programmatic(self, programmatic: bool) -> Self {
+        Self {
+            programmatic,
+            ..self
+        }
+    }
+
+    /// When kernels let the next one start.
+    pub fn early_trigger(self, trigger: EarlyTrigger) -> Self {
+        Self { trigger, ..self }
+    }
+
+    /// Whether ops that you put side by side stay so even where their ranges conflict, or one is
+    /// opaque or a host callback. They then run as in a plain capture, and
+    /// [`validate`](crate::Graph::validate) does not count them as races.
+    ///
+    /// Set this if branches write their own cells of one buffer, or add to it atomically. By default
+    /// such ops are put in the order in which they were enqueued, and the report names them.
+    pub fn trust_forks(self, trust_forks: bool) -> Self {
+        Self {
+            trust_forks,
+            ..self
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        match self.lanes {
+            None | Some(1..=MAX_LANES) => Ok(()),
+            Some(lanes) => Err(Error::invalid(format_args!(
+                "{lanes} lanes, but there must be from 1 to {MAX_LANES}"
+            ))),
+        }
+    }
+}
+
+/// All that a plan was made with, and that the next plan of the same exec is made with again.
+#[derive(Clone)]
+pub(crate) struct Choices {
+    pub(crate) options: OptimizeOptions,
+    /// The numbers of the ops that have ever been disabled. They get no programmatic edges even
+    /// while they are enabled, so that switching between them needs no further rebuild.
+    pub(crate) unlinked: BTreeSet<u32>,
+}
+
+impl From<OptimizeOptions> for Choices {
+    fn from(options: OptimizeOptions) -> Self {
+        Self {
+            options,
+            unlinked: BTreeSet::new(),
+        }
+    }
+}

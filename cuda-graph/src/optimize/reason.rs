@@ -1,0 +1,82 @@
+//! Why an edge is not programmatic.
+
+use std::fmt;
+
+use cuda_graph_ptx::rewrite::wait::Refusal;
+
+/// Why an edge of an optimized graph is not programmatic, so that its second op starts only after
+/// its first has finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum FullEdgeReason {
+    /// The options turn programmatic edges off.
+    TurnedOff,
+    /// The device is older than compute capability 9.0.
+    OldDevice,
+    /// One end is not a kernel.
+    NotKernel,
+    /// One end is opaque.
+    Opaque,
+    /// One end is a cooperative or a cluster launch.
+    LaunchAttribute,
+    /// One end is disabled, or has been.
+    Disabled,
+    /// The kernel was loaded without its PTX.
+    NoPtx,
+    /// The kernel's PTX is too large to edit.
+    TooLarge,
+    /// The kernel's PTX has text that the editor does not understand.
+    NotUnderstood,
+    /// The kernel's PTX targets a device older than compute capability 7.0.
+    OldTarget,
+    /// The kernel uses device globals, which an edited copy would not share.
+    UserGlobals,
+    /// The kernel has loads that the compiler would move above the wait.
+    HoistedLoads,
+    /// The kernel calls code that the editor cannot see.
+    UnknownCall,
+    /// The edited kernel did not compile, or cannot take this launch.
+    EditFailed,
+    /// The kernel has `.nc` loads, and the way to keep those below the wait has not been checked
+    /// for this device's compute capability.
+    UncheckedDevice,
+}
+
+impl fmt::Display for FullEdgeReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TurnedOff => "programmatic edges are turned off",
+            Self::OldDevice => "the device is older than compute capability 9.0",
+            Self::NotKernel => "one end is not a kernel",
+            Self::Opaque => "one end is opaque",
+            Self::LaunchAttribute => "one end is a cooperative or cluster launch",
+            Self::Disabled => "one end is or was disabled",
+            Self::NoPtx => "the kernel was loaded without its PTX",
+            Self::TooLarge => "the kernel's PTX is too large to edit",
+            Self::NotUnderstood => "the kernel's PTX was not understood",
+            Self::OldTarget => "the kernel's PTX has a target older than sm_70",
+            Self::UserGlobals => "the kernel uses device globals",
+            Self::HoistedLoads => "the kernel reads a texture, a surface or a constant",
+            Self::UnknownCall => "the kernel calls unknown code",
+            Self::EditFailed => "the edited kernel did not compile or fit",
+            Self::UncheckedDevice => {
+                "the kernel has `.nc` loads, which are known to stay below a wait only on compute \
+                 capability 9.0, 10.0 and 12.0"
+            }
+        })
+    }
+}
+
+impl From<Refusal> for FullEdgeReason {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::TooLarge => Self::TooLarge,
+            Refusal::NotUnderstood | Refusal::NoSuchKernel => Self::NotUnderstood,
+            Refusal::Cluster => Self::LaunchAttribute,
+            Refusal::OldTarget => Self::OldTarget,
+            Refusal::UserGlobals => Self::UserGlobals,
+            Refusal::HoistedLoads => Self::HoistedLoads,
+            Refusal::UnknownCall => Self::UnknownCall,
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The memory that each op touches.
+
+use std::ops::Range;
+
+/// A half-open range of device addresses that an op reads or writes. It may be empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Touch {
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+    pub(crate) writes: bool,
+}
+
+impl Touch {
+    /// Whether the two share a byte that at least one of them writes.
+    pub(super) fn conflicts_with(&self, other: &Self) -> bool {
+        (self.writes || other.writes) && self.start.max(other.start) < self.end.min(other.end)
+    }
+}
+
+/// The touches of a sequence of ops, in recorded order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Footprints {
+    touches: Vec<Touch>,
+    ends: Vec<u32>,
+    barriers: Vec<bool>,
+}
+
+impl Footprints {
+    /// Of `count` ops that touch nothing.
+    pub(crate) fn empty(count: usize) -> Self {
+        Self {
+            touches: Vec::new(),
+            ends: vec![0; count],
+            barriers: vec![false; count],
+        }
+    }
+
+    /// Appends an op. A barrier keeps its place against every other op, whatever they touch.
+    pub(crate) fn push(&mut self, touches: impl IntoIterator<Item = Touch>, barrier: bool) {
+        let not_empty = touches.into_iter().filter(|touch| touch.start < touch.end);
+        self.touches.extend(not_empty);
+        self.ends.push(super::dag::narrow(self.touches.len()));
+        self.barriers.push(barrier);
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub(crate) fn is_barrier(&self, op: usize) -> bool {
+        self.barriers[op]
+    }
+
+    pub(crate) fn touches(&self, op: usize) -> &[Touch] {
+        self.touches_of(op..op + 1)
+    }
+
+    /// The touches of consecutive ops, one op after another.
+    pub(super) fn touches_of(&self, ops: Range<usize>) -> &[Touch] {
+        let offset = |op: usize| op.checked_sub(1).map_or(0, |last| self.ends[last] as usize);
+        &self.touches[offset(ops.start)..offset(ops.end)]
+    }
+
+    /// A touch of each op such that the two conflict, if there are any.
+    pub(crate) fn conflict(&self, first: usize, second: usize) -> Option<(Touch, Touch)> {
+        /// Up to this many pairs, trying each beats sorting.
+        const FEW_PAIRS: usize = 4096;
+        let (earlier, later) = (self.touches(first), self.touches(second));
+        if earlier.len().saturating_mul(later.len()) > FEW_PAIRS {
+            return sweep_for_conflict([earlier, later]);
+        }
+        earlier.iter().find_map(|early| {
+            let late = later.iter().find(|late| early.conflicts_with(late))?;
+            Some((*early, *late))
+        })
+    }
+}
+
+/// Goes up the addresses, and keeps each side's read and write that reach furthest.
+fn sweep_for_conflict(sides: [&[Touch]; 2]) -> Option<(Touch, Touch)> {
+    let mut all: Vec<(usize, Touch)> = (0..2)
+        .flat_map(|side| sides[side].iter().map(move |&touch| (side, touch)))
+        .collect();
+    all.sort_by_key(|(_, touch)| touch.start);
+    let mut furthest = [[None::<Touch>; 2]; 2];
+    for (side, touch) in all {
+        let mut others = furthest[1 - side].into_iter().flatten();
+        if let Some(other) = others.find(|other| other.conflicts_with(&touch)) {
+            return Some(if side == 0 {
+                (touch, other)
+            } else {
+                (other, touch)
+            });
+        }
+        let own = &mut furthest[side][usize::from(touch.writes)];
+        if own.is_none_or(|own| own.end < touch.end) {
+            *own = Some(touch);
+        }
+    }
+    None
+}

@@ -1,0 +1,22 @@
+//! Pure algorithms on graphs: which ops must be ordered, which may race, and how to deal them onto
+//! lanes.
+
+#![forbid(unsafe_code)]
+
+mod check;
+mod dag;
+mod footprints;
+mod hazards;
+mod lanes;
+mod outline;
+mod reach;
+mod schedule;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use check::{Race, covers, races};
+pub(crate) use dag::Dag;
+pub(crate) use footprints::{Footprints, Touch};
+pub(crate) use hazards::Cause;
+pub(crate) use outline::{Outline, Role, Stretch};
+pub(crate) use schedule::{MAX_LANES, Schedule, schedule};
