@@ -17,6 +17,7 @@ use crate::handle::{Handle, Object, Table};
 use crate::memory::pool::Pool;
 use crate::memory::{Kind, Memory};
 use crate::module::{Function, Module};
+use crate::ptx;
 use crate::stream::Stream;
 use crate::thread::{ThreadKey, ThreadState};
 use crate::work::queue::Scheduler;
@@ -45,6 +46,7 @@ pub struct Driver {
     pub events: Table<Event>,
     pub captures: FxHashMap<Handle, Capture>,
     pub modules: Table<Module>,
+    pub images: ptx::Cache,
     pub functions: Table<Arc<Function>>,
     pub pools: Table<Pool>,
     pub graphs: Table<Graph>,

@@ -14,7 +14,6 @@ use crate::device::{
 };
 use crate::driver::{Driver, Session};
 use crate::handle::{Handle, Object};
-use crate::ptx;
 use crate::status::{INVALID_VALUE, Outcome, require};
 use crate::types::{CUfunction_attribute as Attribute, CUresult};
 use crate::variable::Variable;
@@ -148,7 +147,8 @@ impl Driver {
     /// Loads an image, which is read up to its first NUL. A refusal is explained in `log`.
     pub fn load_module(&mut self, image: &[u8], log: &mut String) -> Outcome<Handle> {
         let device = self.working_device()?;
-        let source = ptx::parse(image, &self.settings).map_err(|refusal| {
+        let source = self.images.parse(image, &self.settings);
+        let source = source.map_err(|refusal| {
             *log = refusal.log;
             refusal.code
         })?;

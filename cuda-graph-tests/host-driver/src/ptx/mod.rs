@@ -1,5 +1,6 @@
 //! Reads from PTX what a launch needs, and refuses text that this device could not compile.
 
+mod cache;
 #[cfg(test)]
 mod tests;
 
@@ -10,6 +11,7 @@ use cuda_graph_ptx::ir::{ItemKind, Linkage, Module, Space, Variable};
 
 use crate::device::{DEFAULT_SHARED_BYTES, Settings};
 use crate::types::CUresult;
+pub use cache::Cache;
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 const FATBIN_MAGIC: &[u8] = &0xBA55_ED50_u32.to_le_bytes();
@@ -36,7 +38,7 @@ impl From<cuda_graph_ptx::Error> for Refusal {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Source {
     pub target: u32,
     pub entries: Vec<Entry>,
@@ -44,7 +46,7 @@ pub struct Source {
     pub variables: Vec<Variable>,
 }
 
-pub fn parse(image: &[u8], settings: &Settings) -> Result<Source, Refusal> {
+fn parse(image: &[u8], settings: &Settings) -> Result<Source, Refusal> {
     if image.starts_with(ELF_MAGIC) || image.starts_with(FATBIN_MAGIC) {
         let log = "the host driver loads only PTX text".to_owned();
         return Err(Refusal {
