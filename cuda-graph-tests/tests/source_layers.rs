@@ -4,10 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Bottom up.
-const LAYERS: [&str; 11] = [
-    "error", "util", "raw", "plan", "timeline", "resource", "op", "stream", "graph", "engine",
-    "cudarc",
+const LAYERS: [&str; 17] = [
+    "error", "util", "raw", "order", "timeline", "resource", "op", "optimize", "lower", "record",
+    "stream", "graph", "exec", "inspect", "engine", "awaiting", "cudarc",
 ];
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../cuda-graph/src")
+}
 
 fn files(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
@@ -18,10 +22,9 @@ fn files(path: &Path) -> Vec<PathBuf> {
 
 /// Each line of a layer that is not a comment, with its place.
 fn code(layer: &str) -> Vec<(String, String)> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../cuda-graph/src");
     let mut lines = Vec::new();
-    for file in files(&root.join(layer)).iter().filter(|it| it.exists()) {
-        let name = file.strip_prefix(&root).unwrap().display();
+    for file in files(&root().join(layer)).iter().filter(|it| it.exists()) {
+        let name = file.strip_prefix(root()).unwrap().display();
         for (index, line) in fs::read_to_string(file).unwrap().lines().enumerate() {
             if !line.trim_start().starts_with("//") {
                 lines.push((format!("{name}:{}", index + 1), line.to_owned()));
@@ -33,37 +36,82 @@ fn code(layer: &str) -> Vec<(String, String)> {
 }
 
 #[track_caller]
-fn assert_never_has(layer: &str, words: &[String]) {
+fn assert_no_line(layer: &str, is_wrong: impl Fn(&str) -> bool) {
     let mut found = code(layer);
-    found.retain(|(_, line)| words.iter().any(|word| line.contains(word)));
-    assert_eq!(found, [], "{layer} may not have any of {words:?}");
+    found.retain(|(_, line)| is_wrong(line));
+    assert_eq!(found, [], "in the layer {layer}");
 }
 
-fn paths(layers: &[&str]) -> Vec<String> {
-    layers.iter().map(|it| format!("crate::{it}::")).collect()
+/// Whether a line names anything but one of `layers` by a path from the crate's root. What the root
+/// exports may be of any layer, so it counts too.
+fn reaches_beyond(line: &str, layers: &[&str]) -> bool {
+    let is_allowed = |path: &str| {
+        layers.iter().any(|layer| {
+            let rest = path.strip_prefix(layer);
+            rest.is_some_and(|rest| rest.starts_with([':', ';']))
+        })
+    };
+    line.contains("super::super") || !line.split("crate::").skip(1).all(is_allowed)
+}
+
+#[test]
+fn every_module_is_a_layer() {
+    let lib = code("lib");
+    let declared = lib.iter().filter_map(|(_, line)| {
+        line.trim_start_matches("pub ")
+            .strip_prefix("mod ")?
+            .strip_suffix(';')
+    });
+    assert_eq!(Vec::from_iter(declared), LAYERS);
 }
 
 #[test]
 fn each_layer_imports_only_from_those_below_it() {
-    for (index, layer) in LAYERS.iter().enumerate() {
-        assert_never_has(layer, &paths(&LAYERS[index + 1..]));
+    // `engine` imports from the root, as a user does, and `util` is built with it.
+    for (index, layer) in LAYERS
+        .iter()
+        .enumerate()
+        .filter(|it| !["engine", "util"].contains(it.1))
+    {
+        assert_no_line(layer, |line| reaches_beyond(line, &LAYERS[..=index]));
+    }
+    assert_no_line("util", |line| {
+        line != "use crate::Result;" && reaches_beyond(line, &[])
+    });
+}
+
+#[test]
+fn the_check_sees_imports_through_the_root() {
+    for line in [
+        "use crate::Graph;",
+        "use crate::{Graph, op::Op};",
+        "use crate::graph::Graph;",
+        "use super::super::Graph;",
+        "use crate::optimize::Plan;",
+    ] {
+        assert!(reaches_beyond(line, &["op", "raw"]), "{line}");
+    }
+    for line in [
+        "use crate::op::Op;",
+        "use crate::raw;",
+        "pub(crate) fn f() {}",
+    ] {
+        assert!(!reaches_beyond(line, &["op", "raw"]), "{line}");
     }
 }
 
 #[test]
 fn only_raw_calls_the_driver() {
     for layer in LAYERS.iter().filter(|&&layer| layer != "raw") {
-        assert_never_has(layer, &["sys::cu".into(), "call!(".into()]);
+        assert_no_line(layer, |line| {
+            line.contains("sys::cu") || line.contains("call!(")
+        });
     }
 }
 
 #[test]
-fn plan_has_no_unsafe_and_no_driver() {
-    assert_never_has("plan", &["unsafe ".into(), "crate::raw".into()]);
-}
-
-#[test]
-fn engine_imports_only_the_public_api() {
-    // The first two layers only word its errors and spans.
-    assert_never_has("engine", &paths(&LAYERS[2..9]));
+fn order_has_no_unsafe_and_no_driver() {
+    assert_no_line("order", |line| {
+        line.contains("unsafe ") || line.contains("crate::raw")
+    });
 }

@@ -9,13 +9,14 @@ use ::cudarc::driver::{
 use bytemuck::Pod;
 use cuda_graph_sys::CU_STREAM_PER_THREAD;
 
-use crate::error::{Attempt, BoxError, Error, Result};
+use crate::error::{BoxError, Error, Result};
 use crate::graph::{EnqueueExt, Foreign, ForeignOutput};
 use crate::op::{Kernel, Signature};
 use crate::raw::Library;
 use crate::record::Enqueue;
 use crate::resource::{Buffer, Context};
 use crate::stream::Stream;
+use crate::util::Attempt;
 
 impl Context {
     /// Uses cudarc's context, and keeps it alive.

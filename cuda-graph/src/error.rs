@@ -83,8 +83,9 @@ impl Error {
         self.0.cause.as_deref()
     }
 
+    /// An error of your own, for code that builds on this crate.
     #[cold]
-    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
         Self(Arc::new(Details {
             kind,
@@ -114,9 +115,10 @@ impl Error {
         }
     }
 
-    /// Puts "cannot `action`: " before the message.
+    /// Puts "cannot `action`: " before the message. The kind, the code and the cause stay.
     #[cold]
-    pub(crate) fn cannot(self, action: impl fmt::Display) -> Self {
+    #[must_use]
+    pub fn cannot(self, action: impl fmt::Display) -> Self {
         self.edit(|it| it.message = format!("cannot {action}: {}", it.message))
     }
 
@@ -136,18 +138,6 @@ impl Error {
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}: {}", self.0.kind, self.0.message)
-    }
-}
-
-/// Says what was being tried when a call failed.
-pub(crate) trait Attempt {
-    fn cannot(self, action: impl fmt::Display) -> Self;
-}
-
-impl<T> Attempt for Result<T> {
-    #[inline]
-    fn cannot(self, action: impl fmt::Display) -> Self {
-        self.map_err(|error| error.cannot(action))
     }
 }
 

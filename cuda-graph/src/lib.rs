@@ -85,6 +85,8 @@ mod inspect;
 
 pub mod engine;
 
+mod awaiting;
+
 #[cfg(feature = "cudarc")]
 mod cudarc;
 

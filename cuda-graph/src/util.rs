@@ -1,6 +1,21 @@
 //! Small things that every layer uses.
 
+use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+
+use crate::Result;
+
+/// Says what was being tried when a call failed.
+pub(crate) trait Attempt {
+    fn cannot(self, action: impl fmt::Display) -> Self;
+}
+
+impl<T> Attempt for Result<T> {
+    #[inline]
+    fn cannot(self, action: impl fmt::Display) -> Self {
+        self.map_err(|error| error.cannot(action))
+    }
+}
 
 /// Locks a mutex. No user code runs under our locks, so a poisoned one still holds whole data.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -10,7 +10,7 @@ use crate::bindings::{self, Source};
 use crate::workspace::{self, Workspace};
 use crate::{driver, setup, toolkit};
 
-const EXAMPLES: &str = "cuda-graph-tests/examples";
+const EXAMPLES: &str = "examples";
 const LICENCES: [&str; 2] = ["LICENSE-APACHE", "LICENSE-MIT"];
 
 pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<ExitCode> {

@@ -53,7 +53,7 @@ pub const ALL: &[Workload] = &[
     workload(&["solver"], |rig, results| {
         table(rig, results, "solver", &Solver::new(rig)?, &[1, 8])
     }),
-    workload(&["shift"], |rig, results| shifts(rig, results)),
+    workload(&["shift"], shifts),
 ];
 
 fn table(

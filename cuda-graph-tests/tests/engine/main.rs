@@ -7,6 +7,7 @@ mod fallback;
 mod foreign;
 mod inputs;
 mod lookup;
+mod optimized;
 mod rig;
 mod scratch;
 mod spans;
@@ -18,6 +19,7 @@ fn main() -> std::process::ExitCode {
         fallback::cases(),
         disturbed::cases(),
         foreign::cases(),
+        optimized::cases(),
         scratch::cases(),
         inputs::cases(),
         completion::cases(),

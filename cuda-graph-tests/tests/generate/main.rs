@@ -1,7 +1,7 @@
 //! Runs the `generate` example on a tiny random model, against a plain Rust forward pass.
 
 // Compiled in, so that the test also runs on a machine that has only this binary.
-#[path = "../../examples/generate/main.rs"]
+#[path = "../../../examples/generate/main.rs"]
 #[expect(dead_code, reason = "its `main`")]
 mod example;
 

@@ -1,19 +1,19 @@
 //! cuBLAS, cuSPARSE, NCCL and the CUDA runtime in graphs. These tests need a GPU, and the libraries
 //! on the loader's path. They share their calls with two examples.
 
-#[path = "../../examples/library_timings/cublas.rs"]
+#[path = "../../../examples/library_timings/cublas.rs"]
 mod cublas;
-#[path = "../../examples/library_timings/cusparse.rs"]
+#[path = "../../../examples/library_timings/cusparse.rs"]
 mod cusparse;
-#[path = "../../examples/library_timings/gemms.rs"]
+#[path = "../../../examples/library_timings/gemms.rs"]
 mod gemms;
-#[path = "../../examples/library_timings/load.rs"]
+#[path = "../../../examples/library_timings/load.rs"]
 mod load;
-#[path = "../../examples/all_reduce/nccl.rs"]
+#[path = "../../../examples/all_reduce/nccl.rs"]
 mod nccl;
-#[path = "../../examples/all_reduce/rank.rs"]
+#[path = "../../../examples/all_reduce/rank.rs"]
 mod rank;
-#[path = "../../examples/library_timings/solver.rs"]
+#[path = "../../../examples/library_timings/solver.rs"]
 mod solver;
 
 mod mixed;

@@ -1,13 +1,17 @@
 //! The optimizer and `refresh`: which edges they leave, and what the graph then computes.
 
+mod attributes;
 mod barriers;
+mod fills;
+mod forks;
 mod order;
 mod programmatic;
+mod read_only;
 mod reasons;
 mod refresh;
-#[expect(dead_code, reason = "the tests of graphs use the rest")]
 #[path = "../graphs/rig.rs"]
 mod rig;
+mod undeclared;
 mod updates;
 
 use cuda_graph::{EarlyTrigger, Graph, Op, OptimizeOptions, Result, Stream};
@@ -28,7 +32,12 @@ fn main() -> std::process::ExitCode {
     cuda_graph_tests::run([
         order::cases(),
         barriers::cases(),
+        forks::cases(),
+        undeclared::cases(),
         programmatic::cases(),
+        read_only::cases(),
+        fills::cases(),
+        attributes::cases(),
         reasons::cases(),
         updates::cases(),
         refresh::cases(),

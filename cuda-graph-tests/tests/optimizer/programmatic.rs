@@ -163,9 +163,9 @@ fn a_module_is_edited_when_first_needed_and_only_once() -> Result<()> {
 
 fn the_report_and_dot_tell_the_same() -> Result<()> {
     let (ctx, mut stream, k) = setup()?;
-    let [x, y] = words(&ctx);
+    let [x, y, zero] = words(&ctx);
     let ops = [
-        Op::fill(&x, 1).label("clear"),
+        Op::copy(&zero, &x).label("clear"),
         k.add(&x, 1).label("add"),
         k.add(&y, 1),
         k.sum(&y, &x, &y),

@@ -4,7 +4,8 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::{ptr, slice};
 
 use cuda_graph::{
-    Buffer, Context, FullEdgeReason, InOut, Kernel, Launch, Op, OptimizeOptions, Result, sys,
+    Buffer, Context, EarlyTrigger, FullEdgeReason, InOut, Kernel, Launch, Op, OptimizeOptions,
+    Result, sys,
 };
 use cuda_graph_tests::fixture::setup;
 use cuda_graph_tests::{cases, host_driver, raw};
@@ -122,8 +123,8 @@ fn an_older_device_keeps_full_edges() -> Result<()> {
 }
 
 fn other_nodes_and_opaque_kernels_keep_both_edges() -> Result<()> {
-    check_between(options(), [Some(FullEdgeReason::NotKernel); 2], |_, x| {
-        Ok(Op::fill(x, 3))
+    check_between(options(), [Some(FullEdgeReason::NotKernel); 2], |ctx, x| {
+        Ok(Op::copy(&ctx.buffer_from(&[3])?, x))
     })?;
     check_between(options(), [Some(FullEdgeReason::Opaque); 2], |ctx, x| {
         Ok(plain(ctx, x)?.opaque())
@@ -167,8 +168,15 @@ fn ptx_that_cannot_be_edited_safely_is_left_alone() -> Result<()> {
     Ok(())
 }
 
+fn a_register_may_have_the_name_of_its_kernel() -> Result<()> {
+    // The assembly of `hexp` has such a register `h`.
+    let scoped =
+        "{ .reg .b32 atomic_add_u32; mov.b32 atomic_add_u32, %by; mov.b32 %by, atomic_add_u32; }";
+    check_kernel(None, |ctx| load(ctx, add_ptx("", scoped)))
+}
+
 fn a_huge_module_is_left_alone() -> Result<()> {
-    let comments = format!("// {}\n", "-".repeat(1020)).repeat(8 << 10);
+    let comments = format!("// {}\n", "-".repeat(1020)).repeat(64 << 10);
     check_kernel(Some(FullEdgeReason::TooLarge), |ctx| {
         load(ctx, add_ptx(&comments, ""))
     })
@@ -179,11 +187,21 @@ fn an_edit_that_does_not_compile_falls_back_to_the_users_kernel() -> Result<()> 
     let [x] = words(&ctx);
     let (graph, _) = chain(&mut stream, [k.add(&x, 1), k.mul(&x, 10)])?;
     host_driver::fail_call("cuModuleLoadDataEx", sys::CUresult::CUDA_ERROR_INVALID_PTX);
-    let graph = graph.optimize_with(options())?;
+    let (again, options) = (
+        graph.try_clone()?,
+        options().early_trigger(EarlyTrigger::Never),
+    );
+    let graph = graph.optimize_with(options)?;
+    let report = graph.report().unwrap();
     assert_eq!(
-        Vec::from_iter(graph.report().unwrap().full_edges()),
+        Vec::from_iter(report.full_edges()),
         [(FullEdgeReason::EditFailed, 1)]
     );
+    for words in ["kernel `mul_u32` runs unedited", "INVALID_PTX"] {
+        assert!(report.to_string().contains(words), "{report}");
+    }
+    // The failure is not remembered.
+    assert_eq!(in_the_driver(&again.optimize_with(options)?)?, 1);
     assert_eq!(launched(&graph.instantiate()?, &stream, &x)?, [10]);
     Ok(())
 }
@@ -260,6 +278,7 @@ cases![
     other_nodes_and_opaque_kernels_keep_both_edges: Capability(9, 0),
     cooperative_and_cluster_launches_keep_both_edges: Capability(9, 0),
     ptx_that_cannot_be_edited_safely_is_left_alone: Capability(9, 0),
+    a_register_may_have_the_name_of_its_kernel: Capability(9, 0),
     a_huge_module_is_left_alone: Capability(9, 0) + NotUnderSanitizer,
     an_edit_that_does_not_compile_falls_back_to_the_users_kernel: HostDriver,
     a_kernel_without_ptx_starts_early_only_if_declared_to_wait: Capability(9, 0),

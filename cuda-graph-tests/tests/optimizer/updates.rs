@@ -1,7 +1,7 @@
 //! An optimized exec stays right when its ops change.
 
 use cuda_graph::{
-    Buffer, Enqueue, EnqueueExt, ErrorKind, GraphExec, Launch, Op, OpId, Result, Stream,
+    Buffer, Enqueue, EnqueueExt, ErrorKind, GraphExec, Launch, Op, OpId, Result, Stream, Update,
 };
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{assert_refused, capture, setup};
@@ -189,7 +189,33 @@ fn a_new_range_inside_a_body_orders_its_conditional() -> Result<()> {
     assert_always(&exec, &stream, &x, 10)
 }
 
+fn switching_between_two_kernels_rebuilds_at_most_twice() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let [x] = words(&ctx);
+    let ops = [
+        k.slow_add(&x, 1, 100),
+        k.add(&x, 2),
+        k.add(&x, 4),
+        k.mul(&x, 10),
+    ];
+    let (mut exec, ids) = exec_with_ids(&mut stream, ops)?;
+    let mut rebuilds = 0;
+    for turn in 0..20 {
+        let (on, off) = (1 + turn % 2, 2 - turn % 2);
+        for (id, enabled) in [(ids[on], true), (ids[off], false)] {
+            rebuilds += usize::from(matches!(
+                exec.set_enabled(id, enabled)?,
+                Update::Rebuilt { .. }
+            ));
+        }
+        assert_always(&exec, &stream, &x, [30, 50][turn % 2])?;
+    }
+    assert!(rebuilds <= 2, "{rebuilds} rebuilds");
+    Ok(())
+}
+
 cases![
+    switching_between_two_kernels_rebuilds_at_most_twice,
     a_new_value_kernel_or_grid_still_waits,
     new_ranges_are_set_in_place_only_if_the_edges_cover_them,
     an_op_that_becomes_opaque_gets_its_place_back,

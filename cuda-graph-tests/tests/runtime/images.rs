@@ -9,7 +9,7 @@ use cuda_graph::{Context, Enqueue, ErrorKind, In, InOut, Launch, Result};
 use cuda_graph_tests::fixture::{assert_refused, capture, without_leaks};
 use cuda_graph_tests::{cases, raw};
 
-const AXPY: &str = include_str!("../../examples/axpy.ptx");
+const AXPY: &str = include_str!("../../../examples/axpy.ptx");
 
 fn nvcc() -> Option<PathBuf> {
     let roots = ["CUDA_PATH", "CUDA_GRAPH_FALLBACK_TOOLKIT"]

@@ -14,7 +14,7 @@ fn a_captured_kernel_and_copy_replay_after_their_input_is_dropped() -> Result<()
     without_leaks(|| {
         let ctx = Context::new(0)?;
         let mut stream = ctx.stream()?;
-        let module = ctx.load_module(include_bytes!("../../examples/axpy.ptx"))?;
+        let module = ctx.load_module(include_bytes!("../../../examples/axpy.ptx"))?;
         let axpy = module.kernel::<(f32, In<f32>, InOut<f32>, u32)>("axpy")?;
         let (x, y) = (ctx.buffer_from(&[1.5; 700])?, ctx.buffer_zeroed(700)?);
         let tail = ctx.buffer_zeroed(2)?;

@@ -8,10 +8,11 @@ use super::capture::GraphMemoryShare;
 use super::history::History;
 use super::step::Arena;
 use super::table::Table;
-use super::{CacheOptions, CacheStats, Phase, Step, refuse_capturing};
-use crate::error::Attempt;
-use crate::util::span;
-use crate::{Context, Enqueue, Error, ErrorKind, Event, Graph, Op, Result, StreamHandle};
+use super::{CacheOptions, CacheStats, Phase, Step, invalid, refuse_capturing};
+use crate::util::{Attempt, span};
+use crate::{
+    Context, Enqueue, Error, ErrorKind, Event, Graph, Op, OptimizeReport, Result, StreamHandle,
+};
 
 /// A step as the cache calls it.
 pub(super) type StepFn<'a, O> = dyn FnMut(&mut StreamHandle, &mut Step<'_>) -> Result<O> + 'a;
@@ -198,7 +199,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         let key = &key.to_owned();
         if count > cap {
             let message = format_args!("cannot precapture {count} buckets: `max_graphs` is {cap}");
-            return Err(Error::invalid(message));
+            return Err(invalid(message));
         }
         for &bucket in &buckets {
             // The count is ours, since a key that is unequal to itself never gets warm.
@@ -240,7 +241,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     #[cold]
     fn hand_over(&mut self, mut stream: &StreamHandle) -> Result<()> {
         if *stream.context() != self.context {
-            return Err(Error::invalid("it belongs to another context"));
+            return Err(invalid("it belongs to another context"));
         }
         refuse_capturing(stream)?;
         match &self.stream {
@@ -273,6 +274,25 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             .get(&key.to_owned(), self.bucket(batch))?
             .failure
             .as_ref()
+    }
+
+    /// What the optimizer did to the graph of `key` and `batch`.
+    ///
+    /// # Errors
+    ///
+    /// Says why there is no report: the cache has no such graph, [`CacheOptions::optimize`] is not
+    /// set, or the graph could not be optimized and runs as it was captured.
+    pub fn report<Q: Eq + Hash + ?Sized>(&self, key: &Q, batch: usize) -> Result<OptimizeReport>
+    where
+        K: Borrow<Q>,
+    {
+        let slot = self.table.find(key, self.bucket(batch));
+        let Some(entry) = slot.and_then(|slot| self.table.entry(slot)) else {
+            return Err(invalid("the cache has no graph for this key and batch"));
+        };
+        let unasked = || invalid("the graph is not optimized; set `CacheOptions::optimize`");
+        let reason = || entry.unoptimized.clone().unwrap_or_else(unasked);
+        entry.exec.report().ok_or_else(reason)
     }
 
     /// Forgets `key` in every bucket, as is needed when its step comes to use other buffers, and

@@ -6,9 +6,9 @@ use std::mem;
 use super::cache::StepFn;
 use super::step::Arena;
 use super::table::Entry;
-use super::{GraphCache, Phase};
+use super::{GraphCache, Phase, invalid};
 use crate::util::span;
-use crate::{Context, Error, ErrorKind, FindingKind, Graph, Result, StreamHandle, Validation};
+use crate::{Context, Error, ErrorKind, Graph, Node, Result, StreamHandle, Validation};
 
 /// About what the driver takes of device memory for each node of an exec.
 const NODE_BYTES: usize = 2 << 10;
@@ -38,7 +38,7 @@ impl GraphMemoryShare {
 /// Refuses a graph whose launches may not do what the step does eagerly.
 fn check_replayable(validation: &Validation) -> Result<()> {
     let mut findings = validation.errors().iter().chain(validation.warnings());
-    match findings.find(|it| it.kind() != FindingKind::UncheckedForeignWork) {
+    match findings.find(|it| it.kind().affects_replay()) {
         Some(finding) => Err(Error::new(ErrorKind::InvalidGraph, finding)),
         None => Ok(()),
     }
@@ -56,8 +56,9 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         self.options.check_bucket(bucket)?;
         span!("cache_capture", bucket);
         let mut may_shrink = true;
-        let (graph, output, scratch, validation, node_bytes) = loop {
+        let (graph, unoptimized, output, scratch, node_bytes) = loop {
             let (graph, output, scratch) = self.record(stream, key, bucket, step)?;
+            let (graph, unoptimized) = self.optimize(graph)?;
             let validation = graph.validate_with(self.options.instantiate);
             check_replayable(&validation)?;
             let node_bytes = validation.op_count() * NODE_BYTES;
@@ -73,24 +74,17 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
                     continue;
                 }
             }
-            break (graph, output, scratch, validation, node_bytes);
+            break (graph, unoptimized, output, scratch, node_bytes);
         };
-        let graph = match self.options.optimize {
-            None => graph,
-            Some(options) => match graph.optimize_with(options) {
-                Err(plain) if plain.error().kind() == ErrorKind::Unsupported => plain.into_inner(),
-                optimized => optimized?,
-            },
-        };
-        let mut warnings = validation.warnings().iter();
         let entry = Entry {
+            may_allocate: graph.nodes().iter().any(Node::is_in_place),
             exec: graph.instantiate_with(self.options.instantiate)?,
+            unoptimized,
             output,
             key: key.clone(),
             bucket,
             node_bytes,
             uses_scratch: scratch > 0,
-            may_allocate: warnings.any(|it| it.kind() == FindingKind::UncheckedForeignWork),
         };
         if let Err(error) = self.make_room(stream, &entry) {
             if entry.may_allocate {
@@ -102,6 +96,20 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         }
         self.counts.captures += 1;
         Ok(self.table.insert(entry))
+    }
+
+    /// Also gives the reason, if the options ask for it and the graph cannot be optimized.
+    fn optimize(&self, graph: Graph) -> Result<(Graph, Option<Error>)> {
+        let Some(options) = self.options.optimize else {
+            return Ok((graph, None));
+        };
+        match graph.optimize_with(options) {
+            Err(plain) if plain.error().kind() == ErrorKind::Unsupported => {
+                let reason = plain.error().clone();
+                Ok((plain.into_inner(), Some(reason)))
+            }
+            optimized => Ok((optimized?, None)),
+        }
     }
 
     /// A graph whose scratch is all in the arena, the step's output, and the bytes of that scratch.
@@ -127,9 +135,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             self.check_fits(scratch)?;
             self.resize_arena(scratch);
         }
-        Err(Error::invalid(
-            "it takes more scratch each time that it is called",
-        ))
+        Err(invalid("it takes more scratch each time that it is called"))
     }
 
     /// Replaces the arena. Graphs hold the old one's addresses, so they go too, but stay warm.

@@ -11,8 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::refuse_capturing;
-use crate::error::Attempt;
-use crate::util::lock;
+use crate::util::{Attempt, lock};
 use crate::{Enqueue, Error, Event, Op, Result, StreamHandle};
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(10);
@@ -59,32 +58,20 @@ struct Waiter {
     waker: Mutex<Option<Waker>>,
 }
 
-impl StreamHandle {
-    /// A future for all the work that is on the stream now. Later work does not delay it.
-    ///
-    /// # Errors
-    ///
-    /// The stream is capturing, or the context is already known to be lost.
-    pub fn completion(&self) -> Result<Completion> {
-        let mut stream = self;
+impl Completion {
+    pub(crate) fn of_stream(mut stream: &StreamHandle) -> Result<Self> {
         let mut mark = || {
             refuse_capturing(stream)?;
-            let event = self.context().event()?;
+            let event = stream.context().event()?;
             stream.enqueue(Op::record(&event))?;
-            Ok(event.completion())
+            Ok(Self::of_event(event))
         };
         mark().cannot("await the stream")
     }
-}
 
-impl Event {
-    /// A future for the work before the event's latest record. Recording the event again meanwhile
-    /// moves the point that it waits for.
-    pub fn completion(&self) -> Completion {
-        Completion(Arc::new(Waiter {
-            event: self.clone(),
-            waker: Mutex::new(None),
-        }))
+    pub(crate) fn of_event(event: Event) -> Self {
+        let waker = Mutex::new(None);
+        Self(Arc::new(Waiter { event, waker }))
     }
 }
 

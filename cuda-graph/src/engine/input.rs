@@ -1,8 +1,8 @@
 //! An input of a step, padded to its bucket.
 
-use super::{InputRing, refuse_capturing};
-use crate::error::Attempt;
-use crate::{Buffer, Context, Enqueue, Error, Op, Pod, Result, StreamHandle};
+use super::{InputRing, invalid, refuse_capturing};
+use crate::util::Attempt;
+use crate::{Buffer, Context, Enqueue, Op, Pod, Result, StreamHandle};
 
 /// Enough for one step that runs, one that is queued and one that is being prepared.
 const SLOTS: usize = 3;
@@ -55,7 +55,7 @@ impl<T: Pod> PaddedInput<T> {
     pub fn rows(&self, count: usize) -> Result<Buffer<T>> {
         let capacity = self.buffer.len() / self.row_len;
         if count > capacity {
-            return Err(Error::invalid(format_args!(
+            return Err(invalid(format_args!(
                 "{count} rows are wanted of an input that has {capacity}"
             )));
         }
@@ -97,7 +97,7 @@ impl<T: Pod> PaddedInput<T> {
     /// The rows of `bucket`, if `len` elements are a batch that fits it.
     fn target(&self, len: usize, bucket: usize) -> Result<Buffer<T>> {
         match whole_rows(len, self.row_len)? {
-            batch if batch > bucket => Err(Error::invalid(format_args!(
+            batch if batch > bucket => Err(invalid(format_args!(
                 "{batch} rows do not fit a bucket of {bucket}"
             ))),
             _ => self.rows(bucket),
@@ -107,7 +107,7 @@ impl<T: Pod> PaddedInput<T> {
 
 fn whole_rows(len: usize, row_len: usize) -> Result<usize> {
     if row_len == 0 || !len.is_multiple_of(row_len) {
-        return Err(Error::invalid(format_args!(
+        return Err(invalid(format_args!(
             "{len} elements are not a whole number of rows of {row_len}"
         )));
     }

@@ -7,7 +7,7 @@
 //! | prepare the next input while this step runs | [`InputRing`] |
 //! | wait in async code | [`Completion`] |
 
-// Apart from making errors and tracing, this layer uses only what the crate exports.
+// This layer uses only what the crate exports. A test builds it, and `util`, in another crate.
 
 mod cache;
 mod capture;
@@ -36,4 +36,8 @@ fn refuse_capturing(stream: &StreamHandle) -> Result<()> {
         true => Err(Error::new(ErrorKind::Capturing, "the stream is capturing")),
         false => Ok(()),
     }
+}
+
+fn invalid(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
 }

@@ -1,6 +1,7 @@
 //! How a cache is set up.
 
-use crate::{CaptureMode, Error, InstantiateOptions, OptimizeOptions, Result};
+use super::invalid;
+use crate::{CaptureMode, InstantiateOptions, OptimizeOptions, Result};
 
 /// Options for [`GraphCache::new`](super::GraphCache::new).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,7 +96,7 @@ impl CacheOptions {
     }
 
     /// [Optimizes](crate::Graph::optimize) each graph. One with work recorded in place cannot be,
-    /// and is kept as it was captured.
+    /// and is kept as it was captured. [`GraphCache::report`](super::GraphCache::report) tells which.
     pub fn optimize(mut self, options: OptimizeOptions) -> Self {
         self.optimize = Some(options);
         self
@@ -110,13 +111,13 @@ impl CacheOptions {
 
     pub(super) fn check(&self) -> Result<()> {
         if matches!(self.buckets.as_deref(), Some([] | [0, ..])) {
-            Err(Error::invalid(
+            Err(invalid(
                 "there must be at least one bucket, and none of size 0",
             ))
         } else if self.max_graphs == 0 {
-            Err(Error::invalid("`max_graphs` is 0"))
+            Err(invalid("`max_graphs` is 0"))
         } else if self.scratch_bytes >= self.max_bytes {
-            Err(Error::invalid(format_args!(
+            Err(invalid(format_args!(
                 "`scratch_bytes` is {}, but `max_bytes` is {}, which leaves no room for a graph",
                 self.scratch_bytes, self.max_bytes
             )))
@@ -135,7 +136,7 @@ impl CacheOptions {
 
     pub(super) fn check_bucket(&self, bucket: usize) -> Result<()> {
         match self.buckets.as_deref() {
-            Some([.., largest]) if bucket > *largest => Err(Error::invalid(format_args!(
+            Some([.., largest]) if bucket > *largest => Err(invalid(format_args!(
                 "a batch of {bucket} is above the largest bucket, {largest}"
             ))),
             _ => Ok(()),

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::refuse_capturing;
-use crate::error::Attempt;
-use crate::{Buffer, Context, Enqueue, Error, Op, PinnedBuffer, Pod, Result, StreamHandle};
+use super::{invalid, refuse_capturing};
+use crate::util::Attempt;
+use crate::{Buffer, Context, Enqueue, Op, PinnedBuffer, Pod, Result, StreamHandle};
 
 /// Slots of pinned memory, used in turn, so that the host writes the input of one step while
 /// earlier steps are still queued. Each step sees its own input.
@@ -40,7 +40,7 @@ impl<T: Pod> InputRing<T> {
     pub fn new(context: &Context, slots: usize, len: usize) -> Result<Self> {
         let slot = |_| Ok(context.pinned_zeroed(len)?.label("input ring slot"));
         let slots = match slots {
-            0 => Err(Error::invalid("it needs at least one slot")),
+            0 => Err(invalid("it needs at least one slot")),
             _ => (0..slots).map(slot).collect(),
         };
         Ok(Self {
@@ -70,7 +70,7 @@ impl<T: Pod> InputRing<T> {
                 let room = slot.len();
                 let message =
                     format_args!("the destination has {len} elements, but a slot has {room}");
-                return Err(Error::invalid(message));
+                return Err(invalid(message));
             }
             let slot = slot.slice(..len)?;
             fill(&mut slot.lock()?);

@@ -1,7 +1,8 @@
 //! What a step is told, and the scratch arena that it draws on.
 
-use crate::error::Attempt;
-use crate::{Buffer, Context, Error, Pod, Result};
+use super::invalid;
+use crate::util::Attempt;
+use crate::{Buffer, Context, Pod, Result};
 
 /// Scratch is aligned as the driver's own allocations are.
 const ALIGNMENT: usize = 256;
@@ -87,7 +88,7 @@ impl Step<'_> {
         let end = len
             .checked_mul(size_of::<T>())
             .and_then(|bytes| bytes.checked_add(start))
-            .ok_or_else(|| Error::invalid("the size overflows"))?;
+            .ok_or_else(|| invalid("the size overflows"))?;
         let buffer = if end <= self.arena.bytes {
             self.arena.memory(self.context)?.slice(start..end)?.cast()?
         } else {

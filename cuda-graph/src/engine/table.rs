@@ -4,11 +4,13 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 
-use crate::GraphExec;
+use crate::{Error, GraphExec};
 
 /// A captured step.
 pub(super) struct Entry<K, O> {
     pub(super) exec: GraphExec,
+    /// Why the graph could not be optimized.
+    pub(super) unoptimized: Option<Error>,
     pub(super) output: O,
     pub(super) key: K,
     pub(super) bucket: usize,
@@ -74,7 +76,7 @@ impl<K, O> Table<K, O> {
     }
 
     #[inline]
-    fn entry(&self, slot: usize) -> Option<&Entry<K, O>> {
+    pub(super) fn entry(&self, slot: usize) -> Option<&Entry<K, O>> {
         self.slots[slot].as_ref().map(|slot| &slot.entry)
     }
 

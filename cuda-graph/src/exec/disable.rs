@@ -8,10 +8,10 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use super::{GraphExec, Update};
-use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::op::OpKind::{Copy, Fill, Kernel, Upload};
 use crate::op::{Form, Op, OpId, Program};
-use crate::util::unlocked;
+use crate::util::{Attempt, unlocked};
 
 fn needs_stand_in(op: &Op) -> bool {
     let cooperative = op.kernel().is_some_and(|it| it.launch.geometry.cooperative);

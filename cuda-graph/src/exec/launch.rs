@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use cuda_graph_sys::CUgraphExec;
 
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
 use crate::graph::{Graph, GraphId};
 use crate::lower::Lowered;
 use crate::op::Inherited;
@@ -15,7 +15,7 @@ use crate::record::stack::refuse_diverted;
 use crate::resource::Context;
 use crate::stream::StreamHandle;
 use crate::timeline::{Claim, Claims, Latest, Timeline};
-use crate::util::{lock, unlocked};
+use crate::util::{Attempt, lock, unlocked};
 
 /// An instantiated graph, which one call launches whole.
 ///

@@ -3,11 +3,11 @@
 use std::sync::{Mutex, OnceLock};
 
 use super::{GraphExec, InstantiateOptions};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
 use crate::graph::{Graph, GraphId};
 use crate::raw;
 use crate::stream::StreamHandle;
-use crate::util::lock;
+use crate::util::{Attempt, lock};
 
 /// A graph that is instantiated by its first launch, exactly once, however many threads race.
 ///

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use super::disable::with_stand_ins;
 use super::{GraphExec, Update};
-use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
 use crate::lower::{Lowered, Site};
 use crate::op::{Change, Form, Op, Program};
 use crate::optimize::optimize;
-use crate::util::{span, unlocked};
-use crate::{order, raw};
+use crate::order;
+use crate::raw;
+use crate::util::{Attempt, span, unlocked};
 
 fn races_as_recorded(program: &Program) -> bool {
     !order::races(&Op::footprints(program.ops()), &program.order, 1).is_empty()

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::{fmt, mem};
 
 use super::GraphExec;
-use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::graph::{CaptureMode, Graph, Recording, Scope};
 use crate::lower::Site;
 use crate::op::{Builtin, Change, Form, Op, OpId, Program};
 use crate::raw;
 use crate::record::Recorded;
 use crate::resource::StreamCore;
-use crate::util::span;
+use crate::util::{Attempt, span};
 
 /// How an exec took a change.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use cuda_graph_sys::{CUstream, CUstreamCaptureMode};
 
 use super::{Graph, Recording};
-use crate::error::{Attempt, Result};
+use crate::error::Result;
 use crate::record::{Enqueue, Route, Sealed};
 use crate::resource::StreamCore;
 use crate::stream::{Stream, StreamHandle};
-use crate::util::span;
+use crate::util::{Attempt, span};
 
 /// Which calls of *other* code the driver treats as errors during a capture.
 ///

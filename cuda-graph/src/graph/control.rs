@@ -6,14 +6,14 @@ use std::sync::Arc;
 use cuda_graph_sys::CUstream;
 
 use super::{Foreign, ForeignOutput, Fork, Graph, Recording, Scope};
-use crate::error::{Attempt, BoxError, Error, Result};
+use crate::error::{BoxError, Error, Result};
 use crate::op::{Builtin, Condition, Control, Nested, Op, OpId, OpKind, Program, Work};
 use crate::raw::Branching;
 use crate::record::stack::Pushed;
 use crate::record::{Enqueue, Route};
 use crate::resource::{Buffer, Context, StreamCore};
 use crate::stream::StreamHandle;
-use crate::util::OnDrop;
+use crate::util::{Attempt, OnDrop};
 
 /// What decides a branch or a loop: a [`Buffer<u32>`] of one element, which is read on the device
 /// when the decision is due, or a [`Condition`] that your own kernel sets.

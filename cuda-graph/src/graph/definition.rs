@@ -7,14 +7,14 @@ use cuda_graph_sys::CUgraph;
 use uuid::Uuid;
 
 use super::{Recording, Scope};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
 use crate::lower::Lowered;
 use crate::op::{Captured, ForeignWork, Nested, Op, OpId, OpKind, Pending, Program, Work};
 use crate::optimize::{Plan, Planned};
 use crate::raw::{self, Owned, Owner, RawGraph, RawNode};
 use crate::record::Recorded;
 use crate::resource::Context;
-use crate::util::{OnDrop, lock, unlocked};
+use crate::util::{Attempt, OnDrop, lock, unlocked};
 
 /// Tells graphs apart in logs and caches. A graph keeps its id when it is optimized and as an exec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use super::Graph;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
 use crate::op::Op;
 use crate::raw::{CaptureState, Command};
 use crate::stream::StreamHandle;
+use crate::util::Attempt;
 
 impl Graph {
     /// Adds this graph, as it is now, to the capture that other code has open on `stream`, where a

@@ -11,12 +11,12 @@ use cuda_graph_sys::CUstream;
 
 use super::CaptureMode;
 use super::pointees::Pointees;
-use crate::error::{Attempt, BoxError, Error, ErrorKind, Result};
+use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::op::{Captured, Change, ForeignWork, Op, OpId, OpKind, Work};
 use crate::raw::{self, CaptureState, Owned, RawCapture, RawGraph};
 use crate::record::{Recorder, Route, raw_work};
 use crate::resource::{Buffer, StreamCore};
-use crate::util::OnDrop;
+use crate::util::{Attempt, OnDrop};
 
 /// Describes work that another library launches, for [`foreign`](crate::EnqueueExt::foreign).
 ///

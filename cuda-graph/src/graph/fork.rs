@@ -3,9 +3,10 @@
 use std::fmt;
 
 use super::Scope;
-use crate::error::{Attempt, Result};
+use crate::error::Result;
 use crate::record::stack::Pushed;
 use crate::record::{Enqueue, Position, Recorder};
+use crate::util::Attempt;
 
 /// The branches of a [`fork`](crate::EnqueueExt::fork).
 pub struct Fork<'a> {

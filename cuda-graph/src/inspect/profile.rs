@@ -4,10 +4,11 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Node;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::op::{Op, Program};
 use crate::stream::StreamHandle;
+use crate::util::Attempt;
 
 /// The device time of each op of a graph: see [`Graph::profile`]. `Display` gives a table.
 #[derive(Clone, Debug)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, bytes_of};
 
 use super::{Difference, Finding, FindingKind, ReplayReport};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
 use crate::exec::InstantiateOptions;
 use crate::graph::{CaptureMode, Graph, Pointees, Recording, Scope, note_in_place};
 use crate::op::Op;
@@ -14,6 +14,7 @@ use crate::optimize::OptimizeOptions;
 use crate::record::Enqueue;
 use crate::resource::Buffer;
 use crate::stream::{StreamHandle, with_current_stream};
+use crate::util::Attempt;
 
 type Step<'a> = dyn FnMut(&mut Scope<'_>, u32) -> Result<()> + 'a;
 /// The bytes of each watched buffer.
@@ -82,9 +83,9 @@ impl<'a> ReplayCheck<'a> {
     }
 
     /// Optimizes the graph, which can expose ranges that were declared wrongly. They make a race,
-    /// so a clean report is no proof: run many rounds.
+    /// so a clean report is no proof: run many rounds. Unless `options` set the lanes, it uses all.
     pub fn optimize(mut self, options: OptimizeOptions) -> Self {
-        self.optimize = Some(options);
+        self.optimize = Some(options.widest());
         self
     }
 

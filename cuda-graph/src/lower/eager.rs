@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::Lowered;
 use super::command::Handles;
-use crate::error::{Attempt, Result};
+use crate::error::Result;
 use crate::op::{Op, Program, Work};
 use crate::optimize::{Planned, Task};
 use crate::raw::{self, ExecFlags};
 use crate::resource::StreamCore;
 use crate::timeline::Claim;
+use crate::util::Attempt;
 
 /// Runs `op` on a stream, and returns the number of its submission.
 #[inline(always)]

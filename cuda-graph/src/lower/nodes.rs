@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::command::Handles;
-use crate::error::{Attempt, Result};
+use crate::error::Result;
 use crate::op::{Condition, Nested, Op, Program};
 use crate::optimize::{Planned, Task};
 use crate::raw::{Command, GraphRef, RawNode};
 use crate::resource::Code;
+use crate::util::Attempt;
 
 /// The nodes of one level of a program.
 #[derive(Default)]

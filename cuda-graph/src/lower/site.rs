@@ -2,10 +2,11 @@
 
 use super::Placed;
 use super::command::Handles;
-use crate::error::{Attempt, Result};
+use crate::error::Result;
 use crate::op::{Change, Op, OpKind, Work};
 use crate::optimize::{Planned, Task};
 use crate::raw::{Command, Current, RawExec, RawNode};
+use crate::util::Attempt;
 
 /// One op's place in an exec.
 #[derive(Clone, Copy)]

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use cuda_graph_sys::CUfunction;
 
 use super::{KernelCall, Launch, Op, OpKind, Signature, Work};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
 use crate::raw::{Cluster, Owned, Owner, RawFunction};
 use crate::resource::{Code, Context, Function, Module};
+use crate::util::Attempt;
 use cuda_graph_ptx::image::{self, Image};
 
 /// A device function with signature `S`: a tuple of [`Param`](crate::Param)s, or

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use cuda_graph_sys::CUcontext;
 
 use super::Builtin;
-use crate::error::{Attempt, Result};
+use crate::error::Result;
 use crate::raw::{Owned, RawContext};
 use crate::resource::Context;
+use crate::util::Attempt;
 
 impl Context {
     /// Opens device `ordinal`, counted from 0.

@@ -87,6 +87,11 @@ impl OptimizeOptions {
         }
     }
 
+    /// Unless the lanes are set, leaves no ops in a row just because that is as quick.
+    pub(crate) fn widest(self) -> Self {
+        self.lanes(self.lanes.unwrap_or(MAX_LANES))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         match self.lanes {
             None | Some(1..=MAX_LANES) => Ok(()),

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::{Route, stack};
-use crate::error::{Attempt, Result};
+use crate::error::Result;
 use crate::lower;
 use crate::op::{Op, OpId, Work};
 use crate::resource::{Context, StreamCore};
+use crate::util::Attempt;
 
 /// Takes ops, as [`std::io::Write`] takes bytes.
 ///

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::mirror::{Ended, Mirror};
 use super::replay::Replay;
 use super::sides::Sides;
-use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::lower::Lowered;
 use crate::op::{Captured, Condition, ForeignWork, Op, OpKind, Program, Work};
 use crate::raw::{self, OpenRecording};
+use crate::util::Attempt;
 
 pub(super) struct State {
     /// Declared first, so that an abort ends the capture before the ops go.

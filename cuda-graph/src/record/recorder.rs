@@ -13,11 +13,11 @@ use super::levels::{Level, Position, Recorded, State, raw_work};
 use super::mirror::Mirror;
 use super::replay::Replay;
 use super::sides::{MAIN, Sides};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
 use crate::op::{Op, OpId, Program, Work};
 use crate::raw::OpenRecording;
 use crate::resource::{Event, StreamCore};
-use crate::util::OnDrop;
+use crate::util::{Attempt, OnDrop};
 
 /// Records on one thread, on behalf of a stream that refuses other work meanwhile.
 ///

@@ -1,6 +1,6 @@
 //! The streams of a recording: its own, and those that have joined it by waiting for an event.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::mem;
 use std::sync::Arc;
 
@@ -105,12 +105,11 @@ impl Sides {
     }
 
     pub(super) fn trap(&mut self, timeline: &Arc<Timeline>) -> Result<()> {
-        if !self.traps.contains_key(&Arc::as_ptr(timeline)) {
+        if let Entry::Vacant(place) = self.traps.entry(Arc::as_ptr(timeline)) {
             let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
             let _open = OpenRecording::new();
             let capture = RawCapture::begin(Arc::clone(timeline), mode)?;
-            self.traps
-                .insert(Arc::as_ptr(timeline), Trap { capture, _open });
+            place.insert(Trap { capture, _open });
         }
         Ok(())
     }

@@ -9,8 +9,9 @@ use cuda_graph_sys::CUdeviceptr;
 
 use super::memory::{Place, Sealed, bytes_of};
 use super::{Context, Span, Storage};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
 use crate::raw::{self, BlockKind, Owned};
+use crate::util::Attempt;
 
 /// Elements of `T` in device memory: a whole allocation, or a slice of one.
 ///
@@ -121,7 +122,6 @@ impl<T> Buffer<T> {
     ///
     /// If you pass it to a kernel, say in a struct, declare that with [`Op::reads`](crate::Op::reads)
     /// or [`Op::writes`](crate::Op::writes), which also keeps the memory alive.
-
     pub fn as_raw(&self) -> CUdeviceptr {
         self.span.memory.expose();
         self.span.address

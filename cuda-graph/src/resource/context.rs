@@ -9,9 +9,9 @@ use cuda_graph_sys::CUcontext;
 
 use super::slots::Slots;
 use super::streams::Streams;
-use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::raw::{self, Block, BlockKind, Device, Heap, RawContext};
-use crate::util::{OnDrop, lock};
+use crate::util::{Attempt, OnDrop, lock};
 
 /// The live contexts, by driver handle.
 static CONTEXTS: Mutex<BTreeMap<usize, Weak<Shared>>> = Mutex::new(BTreeMap::new());

@@ -7,10 +7,10 @@ use std::time::Duration;
 use cuda_graph_sys::CUevent;
 
 use super::Context;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
 use crate::raw::RawEvent;
 use crate::timeline::{Claim, Ticket, Timeline};
-use crate::util::lock;
+use crate::util::{Attempt, lock};
 
 /// A point in a stream's work, for the host or another stream to wait for. Clones are one event.
 ///

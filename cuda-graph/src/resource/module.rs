@@ -6,8 +6,9 @@ use std::sync::Arc;
 use cuda_graph_sys::{CUmodule, CUresult};
 
 use super::{Code, Context};
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
 use crate::raw::{self, RawModule};
+use crate::util::Attempt;
 use cuda_graph_ptx::image::{self, Image};
 
 /// Device code that has been loaded. Clones are one module.

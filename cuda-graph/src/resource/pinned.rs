@@ -11,10 +11,10 @@ use bytemuck::Pod;
 
 use super::memory::{Place, Sealed, bytes_of};
 use super::{Context, Memory, Span, Storage};
-use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::raw::{self, BlockKind};
 use crate::timeline::{Claim, Ticket, Timeline, TimelineId};
-use crate::util::lock;
+use crate::util::{Attempt, lock};
 
 /// Elements of `T` in page-locked host memory, which copies reach without waiting for the host.
 ///

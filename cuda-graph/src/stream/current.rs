@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 
 use super::StreamHandle;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
 use crate::raw::RawContext;
 use crate::record::stack::{self, Pushed};
 use crate::resource::Context;
+use crate::util::Attempt;
 
 thread_local! {
 /// What is current while the thread's stack is empty.

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_graph_sys::CUstream;
 
-use crate::error::{Attempt, Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::lower;
 use crate::op::Op;
 use crate::record::{Enqueue, Route, Sealed, stack};
 use crate::resource::{Buffer, Context, Span, StreamCore};
+use crate::util::Attempt;
 
 /// A shared reference to a stream, whose state is checked at run time.
 ///

@@ -8,7 +8,8 @@ use std::{fmt, thread};
 use cuda_graph_sys::{CU_STREAM_PER_THREAD, CUstream};
 
 use super::StreamHandle;
-use crate::error::{Attempt, Error, Result};
+use crate::error::{Error, Result};
+use crate::util::Attempt;
 
 use crate::raw::{Owned, Owner, RawStream};
 use crate::record::{Enqueue, Route, Sealed, stack};

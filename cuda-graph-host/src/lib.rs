@@ -28,5 +28,5 @@ mod work;
 /// this crate stands in for.
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod types {
-    include!("../../../cuda-graph-sys/src/generated/types.rs");
+    include!("../../cuda-graph-sys/src/generated/types.rs");
 }

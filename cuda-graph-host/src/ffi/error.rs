@@ -10,7 +10,7 @@ use super::pointer::Out;
 use crate::status::{INVALID_VALUE, Outcome};
 use crate::types::CUresult;
 
-const TYPES: &str = include_str!("../../../../cuda-graph-sys/src/generated/types.rs");
+const TYPES: &str = include_str!("../../../cuda-graph-sys/src/generated/types.rs");
 
 struct Description {
     name: CString,

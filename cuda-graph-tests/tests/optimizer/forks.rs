@@ -1,0 +1,237 @@
+//! Branches that the user has put side by side, with `fork` or with events.
+
+use cuda_graph::{
+    Buffer, Context, Enqueue, EnqueueExt, ErrorKind, Event, Graph, InOut, Launch, Op, OpId,
+    OptimizeOptions, Result, Stream, sys,
+};
+use cuda_graph_tests::fixture::{Basic, Gate, assert_refused, capture, setup};
+use cuda_graph_tests::{cases, raw};
+
+use crate::programmatic::in_the_driver;
+use crate::rig::{Trace, chain, launched, words};
+
+fn forked(
+    stream: &mut Stream,
+    branches: impl IntoIterator<Item = Vec<Op>>,
+) -> Result<(Graph, Vec<OpId>)> {
+    let mut ids = Vec::new();
+    let graph = capture(stream, |q| {
+        q.fork(|fork| {
+            branches.into_iter().try_for_each(|ops| {
+                fork.branch(|q| {
+                    ops.into_iter()
+                        .try_for_each(|op| q.enqueue(op).map(|id| ids.push(id)))
+                })
+            })
+        })
+    })?;
+    Ok((graph, ids))
+}
+
+fn width(graph: &Graph) -> usize {
+    graph.report().unwrap().width_after()
+}
+
+fn atomic_adds(k: &Basic, total: &Buffer<u32>) -> Result<[Vec<Op>; 4]> {
+    let add = k.module.kernel::<(InOut<u32>, u32)>("atomic_add_u32")?;
+    // SAFETY: the kernel adds to one element, atomically.
+    let op = |by| unsafe { add.call(Launch::new(1, 1), (total, by)) };
+    Ok([1, 10, 100, 1000].map(|by| vec![op(by).label(format!("add {by}"))]))
+}
+
+fn conflicting_branches_run_in_a_row_and_the_report_has_the_cure() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let [total] = words(&ctx);
+    let (graph, ids) = forked(&mut stream, atomic_adds(&k, &total)?)?;
+    let graph = graph.optimize()?;
+    let report = graph.report().unwrap();
+    assert_eq!((report.width_before(), report.width_after()), (4, 1));
+    assert_eq!(report.fork_conflicts().next(), Some([ids[0], ids[1]]));
+    for words in [
+        r#""add 1" and "add 10""#,
+        "its own slice",
+        "`OptimizeOptions::trust_forks`",
+    ] {
+        assert!(report.to_string().contains(words), "{report}");
+    }
+    assert_eq!(launched(&graph.instantiate()?, &stream, &total)?, [1111]);
+    Ok(())
+}
+
+fn trusted_branches_stay_unordered() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let [total] = words(&ctx);
+    let (graph, ids) = forked(&mut stream, atomic_adds(&k, &total)?)?;
+    assert!(!graph.validate().is_valid());
+    let graph = graph.optimize_with(OptimizeOptions::new().trust_forks(true))?;
+    assert_eq!((width(&graph), graph.edges().len()), (4, 0));
+    assert_eq!(graph.report().unwrap().fork_conflicts().count(), 0);
+    assert!(graph.validate().is_valid(), "{}", graph.validate());
+    let mut exec = graph.instantiate()?;
+    assert_eq!(launched(&exec, &stream, &total)?, [1111]);
+    exec.set(ids[0], atomic_adds(&k, &total)?[1][0].clone())?;
+    assert_eq!(exec.report().unwrap().width_after(), 4);
+    assert_eq!(launched(&exec, &stream, &total)?, [2231]);
+    Ok(())
+}
+
+fn trust_keeps_the_order_within_and_around_branches() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let [x, y, sum] = words(&ctx);
+    let graph = capture(&mut stream, |q| {
+        q.enqueue(k.slow_add(&x, 1, 300))?;
+        q.fork(|fork| {
+            [&x, &y].into_iter().try_for_each(|word| {
+                fork.branch(|q| {
+                    q.enqueue(k.slow_add(word, 2, 300))?;
+                    q.enqueue(k.mul(word, 10)).map(drop)
+                })
+            })
+        })?;
+        q.enqueue(k.sum(&sum, &x, &y))
+    })?;
+    let exec = graph
+        .optimize_with(OptimizeOptions::new().trust_forks(true))?
+        .instantiate()?;
+    assert_eq!(launched(&exec, &stream, &sum)?, [50]);
+    Ok(())
+}
+
+fn a_fork_keeps_its_width_unless_lanes_are_set() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    for count in [12, 32, 100] {
+        let cells = ctx.buffer_zeroed(count)?;
+        let branches = (0..count).map(|at| vec![k.add(&cells.slice(at..=at).unwrap(), 1); 4]);
+        let (graph, _) = forked(&mut stream, branches)?;
+        let narrow = graph
+            .try_clone()?
+            .optimize_with(OptimizeOptions::new().lanes(8))?;
+        let wide = graph.optimize()?;
+        assert_eq!((width(&wide), width(&narrow)), (count, 8));
+        assert_eq!(wide.edges().len(), 3 * count);
+        narrow.instantiate()?.launch(&stream)?;
+        assert_eq!(
+            launched(&wide.instantiate()?, &stream, &cells)?,
+            vec![8; count]
+        );
+    }
+    Ok(())
+}
+
+fn a_few_quick_ops_stay_in_a_row_and_many_get_lanes() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let cells = ctx.buffer_zeroed(64)?;
+    let adds = |count| (0..count).map(|at| k.add(&cells.slice(at..=at).unwrap(), 1));
+    let few = chain(&mut stream, adds(2))?.0.optimize()?;
+    let report = few.report().unwrap().to_string();
+    assert!(
+        width(&few) == 1 && report.contains("`OptimizeOptions::lanes`"),
+        "{report}"
+    );
+    assert_eq!(width(&chain(&mut stream, adds(64))?.0.optimize()?), 8);
+    Ok(())
+}
+
+/// Six kernels: one, then two on each of two streams, then one. They leave 63 in the result.
+fn two_streams(
+    ctx: &Context,
+    k: &Basic,
+    stream: &mut Stream,
+    [forked, joined]: &[Event; 2],
+) -> Result<(Graph, Buffer<u32>)> {
+    let ([x, y, z, out], side) = (words(ctx), ctx.stream()?);
+    let mut side = &side;
+    let graph = capture(stream, |q| {
+        q.enqueue(k.slow_add(&x, 1, 300))?;
+        q.enqueue(Op::record(forked))?;
+        side.enqueue(Op::wait(forked))?;
+        side.enqueue(k.sum(&y, &x, &x))?;
+        side.enqueue(k.slow_add(&y, 1, 300))?;
+        side.enqueue(Op::record(joined))?;
+        q.enqueue(k.sum(&z, &x, &x))?;
+        q.enqueue(k.mul(&z, 30))?;
+        q.enqueue(Op::wait(joined))?;
+        q.enqueue(k.sum(&out, &y, &z))
+    })?;
+    Ok((graph, out))
+}
+
+fn driver_nodes(graph: &Graph) -> Result<usize> {
+    let mut count = 0;
+    // SAFETY: the graph is alive, and with no array the call only counts.
+    raw::check(unsafe { sys::cuGraphGetNodes(graph.as_raw()?, std::ptr::null_mut(), &mut count) });
+    Ok(count)
+}
+
+fn kernels_gain_across_events_which_the_host_still_sees() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let events = [ctx.event()?, ctx.event()?];
+    let (graph, out) = two_streams(&ctx, &k, &mut stream, &events)?;
+    let graph = graph.optimize()?;
+    assert_eq!(
+        (
+            graph.report().unwrap().programmatic_edges(),
+            in_the_driver(&graph)?
+        ),
+        (6, 6)
+    );
+    assert_eq!(driver_nodes(&graph)?, 8);
+    let exec = graph.instantiate()?;
+    exec.upload(&stream)?;
+    let gate = Gate::shut(&stream)?;
+    exec.launch(&stream)?;
+    assert!(!events[0].is_complete()? && !events[1].is_complete()?);
+    drop(gate);
+    events[1].synchronize()?;
+    assert_eq!(stream.read(&out)?, [63]);
+    Ok(())
+}
+
+fn internal_events_only_order() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let events = [ctx.internal_event()?, ctx.internal_event()?];
+    let (graph, out) = two_streams(&ctx, &k, &mut stream, &events)?;
+    assert_eq!((graph.nodes().len(), driver_nodes(&graph)?), (6, 6));
+    assert_eq!(launched(&graph.instantiate()?, &stream, &out)?, [63]);
+
+    let (graph, out) = two_streams(&ctx, &k, &mut stream, &events)?;
+    let graph = graph.optimize()?;
+    assert_eq!((driver_nodes(&graph)?, in_the_driver(&graph)?), (6, 6));
+    assert_eq!(launched(&graph.instantiate()?, &stream, &out)?, [63]);
+    Ok(())
+}
+
+fn an_internal_event_orders_eager_work_too() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let (trace, mut side, event) = (Trace::new(&ctx, &k)?, ctx.stream()?, ctx.internal_event()?);
+    stream.enqueue(k.slow_add(&trace.word, 1, 2000))?;
+    stream.enqueue(Op::record(&event))?;
+    side.enqueue(Op::wait(&event))?;
+    side.enqueue(trace.push(2))?;
+    assert_eq!(trace.take(&side)?, 12);
+    Ok(())
+}
+
+fn an_internal_event_takes_no_ranges() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let (event, [x]) = (ctx.internal_event()?, words(&ctx));
+    let recorded = capture(&mut stream, |q| q.enqueue(Op::record(&event).reads(&x)));
+    assert_refused(
+        recorded,
+        ErrorKind::InvalidInput,
+        &["internal event", "`Op::empty`"],
+    );
+    Ok(())
+}
+
+cases![
+    conflicting_branches_run_in_a_row_and_the_report_has_the_cure,
+    trusted_branches_stay_unordered,
+    trust_keeps_the_order_within_and_around_branches,
+    a_fork_keeps_its_width_unless_lanes_are_set,
+    a_few_quick_ops_stay_in_a_row_and_many_get_lanes,
+    kernels_gain_across_events_which_the_host_still_sees: Capability(9, 0),
+    internal_events_only_order: Capability(9, 0),
+    an_internal_event_orders_eager_work_too,
+    an_internal_event_takes_no_ranges,
+];
