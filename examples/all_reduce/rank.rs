@@ -33,7 +33,7 @@ pub fn run(ctx: &Context, rank: u16, world_size: u16, id_file: &Path) -> Result<
         q.enqueue(basic.mul(&total, 2))?;
         q.enqueue(Op::fill(&elsewhere, 1).label("unrelated"))
     })?
-    .optimize()?;
+    .optimize_with(cuda_graph::OptimizeOptions::new().lanes(2))?;
     let exec = graph.try_clone()?.instantiate()?;
     for launch in 1..=LAUNCHES {
         exec.launch(&stream)?;

@@ -15,6 +15,8 @@ use crate::workspace::{self, TESTS_PACKAGE, Workspace};
 const USAGE: &str = "usage: cargo xtask bundle DIR [--only NAME...]";
 const MIB: f64 = 1024.0 * 1024.0;
 const LIMIT_MIB: f64 = 50.0;
+/// The benchmarks, and the examples that print times.
+const TIMED: [&str; 4] = ["speed", "demo", "generate", "library_timings"];
 const FOLDERS: [&str; 4] = [
     layout::TESTS,
     layout::EXAMPLES,
@@ -109,16 +111,18 @@ fn selection(workspace: &Workspace, targets: &[&Target]) -> Result<Vec<String>> 
 /// Returns each program's path in the bundle and where cargo put it.
 fn build(workspace: &Workspace, targets: &[&Target]) -> Result<Vec<(PathBuf, PathBuf)>> {
     let sh = &workspace.sh;
-    // Nothing times the tests, so they are built for size.
+    // What nothing times is built for size.
     let small = [TESTS_PACKAGE, "cuda-graph"]
         .into_iter()
         .flat_map(|package| {
-            ["opt-level='s'", "codegen-units=1"]
+            ["opt-level='z'", "codegen-units=1"]
                 .map(|setting| format!("--config=profile.release.package.{package}.{setting}"))
         });
-    let (tests, others): (Vec<&Target>, _) = targets.iter().partition(|target| target.is_test());
+    let is_timed = |target: &&Target| TIMED.contains(&target.name.as_str());
+    let (timed, others): (Vec<&Target>, _) =
+        targets.iter().partition(|it| is_timed(it) && !it.is_test());
     let mut built = Vec::new();
-    for (group, profile) in [(others, Vec::new()), (tests, small.collect())] {
+    for (group, profile) in [(timed, Vec::new()), (others, small.collect())] {
         if !group.is_empty() {
             let selection = selection(workspace, &group)?;
             built.extend(workspace::executables(cmd!(

@@ -134,9 +134,10 @@ unsafe extern "C" fn cuGraphExecKernelNodeSetParams_v2(
                 return Err(INVALID_VALUE);
             };
             // SAFETY: the API's contract covers the arguments.
-            let new =
+            let mut new =
                 unsafe { parameters::unchecked_kernel(driver, required(launch)?, old.attributes) }?;
-            // The node keeps its cluster size, whatever the new function requires.
+            // A node that has a cluster size keeps it, whatever the new function requires.
+            new.attributes.cluster = old.attributes.cluster.or(new.function.required_cluster());
             new.within_limits(driver.settings.capability)
                 .map(Action::Kernel)
         },

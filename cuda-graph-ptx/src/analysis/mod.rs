@@ -5,12 +5,14 @@
 
 mod entries;
 mod references;
+mod rereads;
 pub(crate) mod scope;
 pub(crate) mod symbols;
 mod variables;
 
 pub(crate) use entries::entries;
 pub use entries::{Entry, Parameter};
+pub(crate) use rereads::rereads;
 pub use variables::VariableUse;
 
 use crate::Error;

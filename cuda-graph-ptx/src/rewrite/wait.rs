@@ -11,8 +11,8 @@ use std::collections::HashMap;
 use std::fmt;
 
 use super::{extract::extract, hoisting, preamble};
-use crate::analysis::Analysis;
 use crate::analysis::symbols::{Symbol, Symbols, Use};
+use crate::analysis::{Analysis, rereads};
 use crate::ir::{Function, ItemKind, StatementKind};
 use crate::parse::{parse, parse_body};
 
@@ -27,10 +27,10 @@ const OLDEST_TARGET: u32 = 70;
 
 /// The special register that the loop around a wait tests. A user's declaration can hide it, and
 /// the assembler would then see a constant and remove the loop.
-const LOOP_REGISTER: &str = "%smid";
+const LOOP_REGISTER: &str = "%dynamic_smem_size";
 
 /// The names in the prologue. No declaration of one is left above it.
-const PROLOGUE_NAMES: [&str; 4] = [LOOP_REGISTER, "%wait_sm", "%wait_again", "$L__wait"];
+const PROLOGUE_NAMES: [&str; 4] = [LOOP_REGISTER, "%wait_size", "%wait_again", "$L__wait"];
 
 const CLUSTER_ATTRIBUTES: [&str; 3] = ["explicitcluster", "reqnctapercluster", "blocksareclusters"];
 
@@ -47,10 +47,14 @@ pub enum Trigger {
 
 /// What is known of a kernel that can be made to wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Verdict {
     /// Whether it or a callee has a load marked `.nc`. The assembler takes such a load to read
     /// memory that nothing changes, and would move it above a plain wait.
     pub has_nc_loads: bool,
+    /// Whether it seems to go over the same memory more than once. It then leans on the L1 cache, which
+    /// the start of the next kernel empties. This is a guess, fit only for choices of speed.
+    pub rereads: bool,
 }
 
 /// Why a kernel, or a whole module, is not rewritten.
@@ -117,11 +121,13 @@ pub fn verdict(analysis: &Analysis, kernel: &str) -> Result<Verdict, Refusal> {
         return Err(Refusal::OldTarget);
     }
     let kernel = symbols.kernel(kernel).ok_or(Refusal::NoSuchKernel)?;
-    let mut has_nc_loads = false;
+    let (mut has_nc_loads, mut rereads) = (false, false);
     let mut hides_register = symbols.find(LOOP_REGISTER).is_some();
     for id in symbols.reach([kernel]) {
         if let Some(function) = symbols[id].function(module) {
-            has_nc_loads |= judge(function, &symbols[id], symbols)?.has_nc_loads;
+            let own = judge(function, &symbols[id], symbols)?;
+            has_nc_loads |= own.has_nc_loads;
+            rereads |= own.rereads;
             let mut parameters = function.parameters.iter();
             hides_register |= id == kernel && parameters.any(|it| &*it.name == LOOP_REGISTER);
         }
@@ -129,7 +135,10 @@ pub fn verdict(analysis: &Analysis, kernel: &str) -> Result<Verdict, Refusal> {
     if has_nc_loads && hides_register {
         return Err(Refusal::NotUnderstood);
     }
-    Ok(Verdict { has_nc_loads })
+    Ok(Verdict {
+        has_nc_loads,
+        rereads,
+    })
 }
 
 /// The verdict on one function, leaving its callees aside.
@@ -163,7 +172,10 @@ fn judge(function: &Function, symbol: &Symbol, symbols: &Symbols) -> Result<Verd
     if symbol.calls_unknown_code || references.iter().any(is_pointer) {
         return Err(Refusal::UnknownCall);
     }
-    Ok(Verdict { has_nc_loads })
+    Ok(Verdict {
+        has_nc_loads,
+        rereads: rereads(function),
+    })
 }
 
 /// The text of a module that holds only `kernels`, each with the wait, and what they need.
@@ -209,12 +221,12 @@ pub fn add_waits<'a>(
 fn add_prologue(kernel: &mut Function, trigger: Trigger, verdict: Verdict) {
     let plain = "griddepcontrol.wait;";
     // The assembler does not move a `.nc` load up past a loop, and cannot tell that no
-    // multiprocessor has this number. The test comes first so that it overlaps with the kernel
+    // launch has this size. It is quicker to read than `%smid`. The test comes first so that it overlaps with the kernel
     // ahead. The scope keeps its names from clashing with the user's, or hiding them.
     let looped = format!(
-        "{{ .reg .b32 %wait_sm; .reg .pred %wait_again;
-            $L__wait: mov.u32 %wait_sm, {LOOP_REGISTER};
-            setp.eq.u32 %wait_again, %wait_sm, 0xffffffff;
+        "{{ .reg .b32 %wait_size; .reg .pred %wait_again;
+            $L__wait: mov.u32 %wait_size, {LOOP_REGISTER};
+            setp.eq.u32 %wait_again, %wait_size, 0xffffffff;
             {plain}
             @%wait_again bra.uni $L__wait; }}"
     );

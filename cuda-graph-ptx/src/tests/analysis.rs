@@ -131,3 +131,30 @@ fn only_a_wait_in_the_entrys_own_code_counts() {
     let waits: Vec<_> = entries.iter().map(|it| (&*it.name, it.waits)).collect();
     assert_eq!(waits, [("a", false), ("k", true)]);
 }
+
+#[test]
+fn a_kernel_rereads_if_a_later_pass_loops_over_the_same_pointer() {
+    let start = "ld.param.u64 %a, [p]; cvta.to.global.u64 %b, %a; add.s64 %x, %i, %b; ld.param.u64 %y, [p+8];";
+    let pass =
+        |label, pointer| format!("{label}: ld.global.f32 %f, [{pointer}+4]; @%p bra {label};");
+    let [first, second, third] = ["A", "B", "C"].map(|label| pass(label, "%x"));
+    for (body, expected) in [
+        (format!("{first} bar.sync 0; {second}"), true),
+        (
+            format!("st.global.f32 [%b], %f; shfl.sync.bfly.b32 %r, %r, 1, 31, -1; {first}"),
+            true,
+        ),
+        (format!("{first} {second} {third}"), true),
+        // One unrolled loop, a pass over another array, and one more load.
+        (format!("{first} {second}"), false),
+        (format!("{first} bar.sync 0; {}", pass("B", "%y")), false),
+        (
+            format!("{first} bar.sync 0; ld.global.f32 %f, [%x];"),
+            false,
+        ),
+    ] {
+        let analysis = analyse(&with_kernel("", &format!("{start} {body}")));
+        let verdict = crate::rewrite::wait::verdict(&analysis, "k").unwrap();
+        assert_eq!(verdict.rereads, expected, "{body}");
+    }
+}

@@ -77,7 +77,14 @@ fn a_label_stays_with_the_directive_that_it_names() {
 
 #[test]
 fn a_declaration_of_a_name_that_is_relied_on_comes_after_the_wait() {
-    for name in ["%smid", "%wait_sm", "%wait_again", "$L__wait", "%tid", "p"] {
+    for name in [
+        "%dynamic_smem_size",
+        "%wait_size",
+        "%wait_again",
+        "$L__wait",
+        "%tid",
+        "p",
+    ] {
         assert_splits("", &format!(".reg .b32 {name}; mov.u32 %r0, 0;"));
         assert_splits("", &format!("{name}: mov.u32 %r0, 0;"));
     }

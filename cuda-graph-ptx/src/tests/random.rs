@@ -244,7 +244,7 @@ fn random_modules_get_exactly_the_expected_edits_and_verdicts() {
             let body = &mut found.last_mut().unwrap().1;
             let added = body.len() - expected.last().unwrap().1.len();
             let first = if has_nc_loads {
-                "{.reg .b32 %wait_sm"
+                "{.reg .b32 %wait_size"
             } else {
                 "griddepcontrol"
             };

@@ -132,11 +132,11 @@ fn a_register_named_like_a_kernel_is_not_its_address() {
 fn a_kernel_that_hides_the_loops_register_is_refused() {
     let load = "ld.global.nc.u32 %r, [%a];";
     assert_eq!(
-        verdict(".shared .u32 %smid;", load),
+        verdict(".shared .u32 %dynamic_smem_size;", load),
         Err(Refusal::NotUnderstood)
     );
-    assert_eq!(verdict(".shared .u32 %smid;", ""), Ok(()));
-    let text = format!("{HEAD}.entry k(.param .u64 %smid) {{ {load} }}");
+    assert_eq!(verdict(".shared .u32 %dynamic_smem_size;", ""), Ok(()));
+    let text = format!("{HEAD}.entry k(.param .u64 %dynamic_smem_size) {{ {load} }}");
     assert_eq!(edit(&text, &["k"]), Err(Refusal::NotUnderstood));
 }
 

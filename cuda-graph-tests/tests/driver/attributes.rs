@@ -133,10 +133,10 @@ fn a_whole_update_adds_clusters_but_does_not_take_them_away() {
     }
 }
 
-fn setting_a_node_keeps_its_cluster_size() {
+fn setting_a_node_adds_clusters_but_does_not_take_them_away() {
     let kernels = Reporters::new();
     let (plain, pairs, out) = (kernels.plain, kernels.pairs, kernels.out.address());
-    for (old, new, width) in [(pairs, plain, 2), (plain, pairs, 1)] {
+    for (old, new) in [(pairs, plain), (plain, pairs)] {
         let graph = kernels.capture(old);
         let (exec, node, arguments) = (graph.instantiate(), first_node(&graph), [param(&out)]);
         let launch = raw::kernel_node_params(new, BLOCKS, 32, &arguments);
@@ -145,7 +145,7 @@ fn setting_a_node_keeps_its_cluster_size() {
             node,
             &launch
         ));
-        assert_eq!(kernels.reported_by(&exec), [width, 1, 1]);
+        assert_eq!(kernels.reported_by(&exec), [2, 1, 1]);
     }
 }
 
@@ -155,5 +155,5 @@ cases![
     a_captured_kernel_has_its_streams_priority_and_an_added_one_has_none,
     a_nodes_cluster_size_reads_back_as_it_was_set: Capability(9, 0),
     a_whole_update_adds_clusters_but_does_not_take_them_away: Capability(9, 0),
-    setting_a_node_keeps_its_cluster_size: Capability(9, 0),
+    setting_a_node_adds_clusters_but_does_not_take_them_away: Capability(9, 0),
 ];

@@ -1,8 +1,8 @@
 //! Branches that the user has put side by side, with `fork` or with events.
 
 use cuda_graph::{
-    Buffer, Context, Enqueue, EnqueueExt, ErrorKind, Event, Graph, InOut, Launch, Op, OpId,
-    OptimizeOptions, Result, Stream, sys,
+    Buffer, Context, EarlyTrigger, Enqueue, EnqueueExt, ErrorKind, Event, FullEdgeReason, Graph,
+    InOut, Launch, Op, OpId, OptimizeOptions, Result, Stream, sys,
 };
 use cuda_graph_tests::fixture::{Basic, Gate, assert_refused, capture, setup};
 use cuda_graph_tests::{cases, raw};
@@ -118,6 +118,24 @@ fn a_fork_keeps_its_width_unless_lanes_are_set() -> Result<()> {
     Ok(())
 }
 
+fn a_wide_fork_keeps_full_edges_unless_a_trigger_is_chosen() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let cells = ctx.buffer_zeroed(32)?;
+    let branches = (0..32).map(|at| vec![k.add(&cells.slice(at..=at).unwrap(), 1); 2]);
+    let (graph, _) = forked(&mut stream, branches)?;
+    let chosen = OptimizeOptions::new().early_trigger(EarlyTrigger::Never);
+    assert_eq!(
+        in_the_driver(&graph.try_clone()?.optimize_with(chosen)?)?,
+        32
+    );
+    let report = graph.optimize()?.report().unwrap();
+    assert_eq!(
+        Vec::from_iter(report.full_edges()),
+        [(FullEdgeReason::MightLose, 32)]
+    );
+    Ok(())
+}
+
 fn a_few_quick_ops_stay_in_a_row_and_many_get_lanes() -> Result<()> {
     let (ctx, mut stream, k) = setup()?;
     let cells = ctx.buffer_zeroed(64)?;
@@ -229,6 +247,7 @@ cases![
     trusted_branches_stay_unordered,
     trust_keeps_the_order_within_and_around_branches,
     a_fork_keeps_its_width_unless_lanes_are_set,
+    a_wide_fork_keeps_full_edges_unless_a_trigger_is_chosen: Capability(9, 0),
     a_few_quick_ops_stay_in_a_row_and_many_get_lanes,
     kernels_gain_across_events_which_the_host_still_sees: Capability(9, 0),
     internal_events_only_order: Capability(9, 0),

@@ -60,7 +60,7 @@ impl GraphExec {
             let site = Site::at_top(self.graph.planned(), &self.lowered.placed, index);
             // SAFETY: the exec was made from `self.lowered`, and since then the op has changed only
             // in ways that its node can take. The program keeps it.
-            unsafe { site.set_own(&mut launches.raw, &current) }?;
+            unsafe { site.set_kernel(&mut launches.raw, &current) }?;
         }
         launches.unsent.clear();
         Ok(())

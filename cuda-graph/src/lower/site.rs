@@ -92,24 +92,38 @@ impl<'a> Site<'a> {
         self.task().is_some_and(|task| task.is_linked())
     }
 
-    /// Sets the node of an op that is not nested, and tells whether it has one.
+    /// Sets the node of a kernel call.
     ///
     /// # Safety
     ///
     /// As for [`Self::set`].
     #[inline(always)]
-    pub(crate) unsafe fn set_own(&self, exec: &mut RawExec, current: &Current) -> Result<bool> {
-        let Some(task) = self.task() else {
-            return Ok(false);
-        };
-        let set = self.level.work(task).with_command(
+    pub(crate) unsafe fn set_kernel(&self, exec: &mut RawExec, current: &Current) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.task().map_or(Ok(()), |task| unsafe {
+            self.set_to(exec, current, task, self.op())
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::set`], and `work` is what `task`, the task here, gives the driver.
+    #[inline(always)]
+    unsafe fn set_to(
+        &self,
+        exec: &mut RawExec,
+        current: &Current,
+        task: Task,
+        work: &Op,
+    ) -> Result<()> {
+        let set = work.with_command(
             task,
             self.handles,
             #[inline(always)]
             // SAFETY: the caller's promise.
             |command| unsafe { exec.set(current, self.node(), command) },
         );
-        set.map(|()| true).cannot(format_args!("set {}", self.op()))
+        set.cannot(format_args!("set {}", self.op()))
     }
 
     /// Sets the nodes here, which ran `old`, to the program's op, and counts them.
@@ -128,10 +142,12 @@ impl<'a> Site<'a> {
     ) -> Result<usize> {
         let new = self.op();
         let (Some(was), Some(now)) = (old.nested(), new.nested()) else {
-            self.task()
-                .map_or(Ok(()), |task| new.share_attributes(task))?;
+            let Some(task) = self.task() else {
+                return Ok(0);
+            };
+            new.share_attributes(task)?;
             // SAFETY: the caller's promise.
-            return unsafe { self.set_own(exec, current) }.map(usize::from);
+            return unsafe { self.set_to(exec, current, task, &self.level.work(task)) }.map(|()| 1);
         };
         let (mut count, nested) = (0, &self.placed.nested[&self.index]);
         if let Some((old, new)) = was.head().zip(now.head())

@@ -28,7 +28,10 @@ impl Op {
         let (Work::Kernel(a), Work::Kernel(b)) = (&self.work, &new.work) else {
             return self.rare_change_to(new);
         };
-        let is_same_call = self.kind == new.kind && a.same_kernel(b) && a.launch == b.launch;
+        let is_same_call = self.kind == new.kind
+            && a.same_kernel(b)
+            && a.launch.geometry == b.launch.geometry
+            && a.launch.is_empty == b.launch.is_empty;
         if !is_same_call || a.args.len() != b.args.len() {
             return self.rare_change_to(new);
         }

@@ -23,6 +23,7 @@ pub(super) struct Facts<'a> {
 struct KernelFacts {
     /// Why no copy of it can be made to wait.
     refusal: Option<FullEdgeReason>,
+    rereads: bool,
     variables: Vec<Touch>,
 }
 
@@ -74,6 +75,13 @@ impl<'a> Facts<'a> {
         }
     }
 
+    /// Whether the kernel of `call` seems to go over the same memory more than once.
+    pub(super) fn rereads(&self, call: &KernelCall) -> bool {
+        self.kernels
+            .get(&Arc::as_ptr(&call.function))
+            .is_some_and(|kernel| kernel.rereads)
+    }
+
     /// Appends what `op` declares, and then what it is seen to reach besides: module variables, and
     /// buffers whose addresses are among its values.
     pub(super) fn touches(&self, op: &Op, all: &mut Vec<Touch>) {
@@ -102,6 +110,7 @@ impl KernelFacts {
         };
         Ok(Self {
             refusal,
+            rereads: matches!(function.verdict(), Some(Ok(verdict)) if verdict.rereads),
             variables: function.variables()?.into(),
         })
     }

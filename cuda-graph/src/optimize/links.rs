@@ -1,11 +1,14 @@
 //! The pass that makes edges between kernels programmatic.
 
 use super::plan::{Task, Tasks};
-use super::{FullEdgeReason, Input};
+use super::{EarlyTrigger, FullEdgeReason, Input};
 use crate::op::{Form, Op};
 
 /// Up to here, a fill is quicker as a kernel in a chain than as the driver's own kind of node.
 const MAX_LINKED_FILL: usize = 1 << 20;
+
+/// With more branches than this, programmatic edges gained 5% on quick kernels and lost 3% on slow ones.
+const MAX_LINKED_BRANCHES: usize = 16;
 
 pub(super) fn run(input: &Input<'_>, tasks: &mut Tasks) {
     let program = input.program;
@@ -24,7 +27,8 @@ pub(super) fn run(input: &Input<'_>, tasks: &mut Tasks) {
         let off = input.unlinked.contains(&program.number(at));
         tasks.all[index].barred = ruled_out
             .or(own)
-            .or(off.then_some(FullEdgeReason::Disabled));
+            .or(off.then_some(FullEdgeReason::Disabled))
+            .or(might_lose(input, index, op).then_some(FullEdgeReason::MightLose));
     }
 
     let mut has_edge = vec![false; tasks.all.len()];
@@ -50,6 +54,21 @@ pub(super) fn run(input: &Input<'_>, tasks: &mut Tasks) {
             task.barred = Some(FullEdgeReason::NotKernel);
         }
     }
+}
+
+/// Whether programmatic edges have made such a task slower, and the user has not chosen a trigger.
+fn might_lose(input: &Input<'_>, task: usize, op: &Op) -> bool {
+    let (outline, options) = (&input.needs.outline, input.options);
+    let crowd = outline
+        .stretch_of(task)
+        .map_or(0, |it| outline.stretches[it].crowd);
+    let is_crowded = crowd.min(options.lanes.unwrap_or(usize::MAX)) > MAX_LINKED_BRANCHES;
+    // Such a kernel lost up to 4% once its blocks shared multiprocessors.
+    let rereads = op.kernel().is_some_and(|call| {
+        let few = 2 * u64::from(input.facts.device.multiprocessors);
+        call.launch.geometry.blocks() > few && input.facts.rereads(call)
+    });
+    options.trigger == EarlyTrigger::Auto && (is_crowded || rereads)
 }
 
 /// Why `op` can have no programmatic edges.

@@ -29,6 +29,7 @@ impl Needs {
             let earlier = earlier.filter_map(|&it| outline.task_of(it as usize));
             requested.push(earlier.filter(|&it| it < outline.work).map(|it| it as u32));
         }
+        footprints.shrink();
         Self {
             outline,
             footprints,

@@ -69,7 +69,10 @@ fn loosen(input: &Input<'_>, stretch: &Stretch, edges: &mut Vec<Edge>) -> bool {
         return false;
     }
     let (needs, device) = (&input.needs, input.facts.device);
-    let (mut ops, mut estimates) = (Footprints::default(), Vec::new());
+    let (mut ops, mut estimates) = (
+        Footprints::default(),
+        Vec::with_capacity(stretch.tasks.len()),
+    );
     let mut cached = [].as_slice();
     for task in stretch.tasks.iter().map(|&task| task as usize) {
         let touches = needs.footprints.touches(task);
@@ -83,6 +86,7 @@ fn loosen(input: &Input<'_>, stretch: &Stretch, edges: &mut Vec<Edge>) -> bool {
         ops.push(touches.iter().copied(), is_fixed);
         estimates.push(estimate);
     }
+    ops.shrink();
 
     // Branches share the lanes.
     let mut lanes = (input.options.lanes.unwrap_or(DEFAULT_LANES) / stretch.crowd).max(1);

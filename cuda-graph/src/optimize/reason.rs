@@ -40,6 +40,9 @@ pub enum FullEdgeReason {
     /// The kernel has `.nc` loads, and the way to keep those below the wait has not been checked
     /// for this device's compute capability.
     UncheckedDevice,
+    /// Programmatic edges have made such work slower: a wide fork, or a large grid that rereads its
+    /// data. Any [`EarlyTrigger`](crate::EarlyTrigger) but `Auto` makes them all the same.
+    MightLose,
 }
 
 impl fmt::Display for FullEdgeReason {
@@ -58,6 +61,9 @@ impl fmt::Display for FullEdgeReason {
             Self::UserGlobals => "the kernel uses device globals",
             Self::HoistedLoads => "the kernel reads a texture, a surface or a constant",
             Self::UnknownCall => "the kernel calls unknown code",
+            Self::MightLose => {
+                "one end is in a wide fork or rereads its data, where starting early can lose"
+            }
             Self::EditFailed => "the edited kernel did not compile or fit",
             Self::UncheckedDevice => {
                 "the kernel has `.nc` loads, which are known to stay below a wait only on compute \

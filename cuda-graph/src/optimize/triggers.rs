@@ -1,8 +1,9 @@
 //! The pass that chooses when each kernel lets the next one start up.
 //!
-//! With no trigger, the next kernel's blocks are placed as this one's end, which never lost. With
+//! With no trigger, the next kernel's blocks are placed as this one's end. With
 //! one, they are placed early and wait. That hides more of their start, but where the
-//! multiprocessors are partly taken they pile up on a few, which cost up to 2.5×.
+//! multiprocessors are partly taken they pile up on a few, which cost up to 2.5×. Their
+//! start also empties the L1 cache, which cost a kernel that rereads its data up to 18%.
 
 use cuda_graph_ptx::rewrite::wait::Trigger;
 
@@ -15,7 +16,8 @@ pub(super) fn run(input: &Input<'_>, tasks: &mut Tasks) {
         let op = tasks.as_kernel(input.needs.op(input.program, task));
         let call = op.kernel()?;
         let can_trigger = !call.waits && input.facts.refusal(call).is_none();
-        Some((call.launch.geometry.blocks(), can_trigger))
+        let might_lose = input.options.trigger == EarlyTrigger::Auto && input.facts.rereads(call);
+        Some((call.launch.geometry.blocks(), can_trigger && !might_lose))
     };
     let blocks = Vec::from_iter((0..tasks.all.len()).map(blocks));
     // The largest grid that waits for each task.
@@ -31,8 +33,6 @@ pub(super) fn run(input: &Input<'_>, tasks: &mut Tasks) {
         let (Some((own, true)), Some(next)) = (blocks[task], next[task]) else {
             continue;
         };
-        let mut preds = tasks.dag.preds(task).iter();
-        let starts_early = preds.any(|&it| tasks.all[it as usize].trigger == Trigger::BeforeWait);
         let crowd = outline
             .stretch_of(task)
             .map(|it| outline.stretches[it].crowd);
@@ -40,30 +40,25 @@ pub(super) fn run(input: &Input<'_>, tasks: &mut Tasks) {
             EarlyTrigger::BeforeWait => (Trigger::BeforeWait, u32::MAX),
             EarlyTrigger::AfterWait => (Trigger::AfterWait, u32::MAX),
             EarlyTrigger::Auto if crowd <= Some(DEFAULT_LANES) => {
-                choose(own, next, starts_early, input.facts.device.multiprocessors)
+                let most = most_blocks(next, input.facts.device.multiprocessors);
+                if own <= most.into() {
+                    (Trigger::AfterWait, most)
+                } else {
+                    (Trigger::None, 0)
+                }
             }
             _ => (Trigger::None, 0),
         };
     }
 }
 
-/// The trigger for a grid of `own` blocks that one of `next` waits for, and the largest grid that
-/// would get it in the same place.
-fn choose(own: u64, next: u64, starts_early: bool, multiprocessors: u32) -> (Trigger, u32) {
+/// The largest grid that gets a trigger, if one of `next` blocks waits for it.
+fn most_blocks(next: u64, multiprocessors: u32) -> u32 {
     let (all, few) = (u64::from(multiprocessors), multiprocessors / 4);
-    let policy = std::env::var("POLICY").unwrap_or_default();
-    let limit: u64 = policy.get(1..).and_then(|it| it.parse().ok()).unwrap_or(0);
-    let most = match next {
+    match next {
         _ if next <= few.into() => 2 * multiprocessors,
         _ if next <= all => multiprocessors,
         _ if next <= 2 * all => few,
         _ => 0,
-    };
-    if own > most.into() {
-        (Trigger::None, 0)
-    } else if own <= limit && !starts_early && (policy.starts_with('b') || next <= limit) {
-        (Trigger::BeforeWait, few)
-    } else {
-        (Trigger::AfterWait, most)
     }
 }

@@ -43,6 +43,12 @@ impl Footprints {
         self.barriers.push(barrier);
     }
 
+    /// Gives back the room that growing left unused.
+    pub(crate) fn shrink(&mut self) {
+        self.touches.shrink_to_fit();
+        self.ends.shrink_to_fit();
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.ends.len()
     }
