@@ -110,12 +110,6 @@ impl Driver {
     }
 
     /// Its queued launches still run.
-    pub fn destroy_exec(&mut self, exec: Handle) -> Outcome {
-        self.execs.get(exec)?;
-        self.check_unsafe_during_capture()?;
-        self.execs.remove(exec).map(drop)
-    }
-
     /// There is nothing to move, but the stream waits for the exec's earlier launches, and the
     /// graph's memory counts as reserved from here on.
     pub fn upload_exec(&mut self, exec: Handle, stream: Handle) -> Outcome {
@@ -162,6 +156,16 @@ impl Driver {
 }
 
 impl Session {
+    pub fn destroy_exec(&mut self, exec: Handle) -> Outcome {
+        let found = self.execs.get(exec)?;
+        let waits = found.plan.has_conditional().then_some(found.device);
+        self.check_unsafe_during_capture()?;
+        if let Some(device) = waits {
+            self.drain(device);
+        }
+        self.execs.remove(exec).map(drop)
+    }
+
     pub fn launch_exec(&mut self, handle: Handle, stream: Handle) -> Outcome {
         let target = self.use_stream_uncaptured(stream)?;
         let order = self.scheduler.next_order();

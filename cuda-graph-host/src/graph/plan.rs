@@ -67,6 +67,16 @@ pub enum StepKind {
     },
 }
 
+impl Plan {
+    pub fn has_conditional(&self) -> bool {
+        self.steps.iter().any(|step| match &step.kind {
+            StepKind::Action(_) => false,
+            StepKind::Child(plan) => plan.has_conditional(),
+            StepKind::Conditional { .. } => true,
+        })
+    }
+}
+
 impl Step {
     /// Whether it does its work only after the kernel at the other end of this partial edge.
     pub fn awaits(&self, link: Link) -> bool {

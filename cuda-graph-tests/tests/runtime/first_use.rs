@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use cuda_graph::{Enqueue, EnqueueExt, Kernel, Launch, Op, PinnedBuffer, Result};
-use cuda_graph_tests::fixture::setup;
+use cuda_graph_tests::fixture::{capture, setup};
 use cuda_graph_tests::{cases, host_driver};
 
 use crate::common::assert_no_stall;
@@ -54,6 +54,10 @@ fn the_first_wide_fill_and_branch_wait_for_no_running_kernel() -> Result<()> {
     let outcome = assert_no_stall(flag, "a first use", || {
         stream.enqueue(Op::fill(&wide, 1 << 40 | 7))?;
         stream.if_then(&x, |q| q.enqueue(basic.add(&x, 2)))?;
+        let branch = capture(&mut stream, |q| {
+            q.if_then(&x, |q| q.enqueue(basic.add(&x, 4)))
+        })?;
+        drop(branch.instantiate()?);
         assert!(!waiting.is_idle()?);
         Ok(())
     });

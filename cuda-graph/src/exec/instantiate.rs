@@ -65,7 +65,8 @@ impl Graph {
     ) -> Result<GraphExec, Rejected<Self>> {
         span!("instantiate", graph = %self.id, ops = self.program.len());
         let flags = options.flags;
-        let made = self.with_lowered(|lowered| lowered.instantiate(&self.program, flags));
+        let made =
+            self.with_lowered(|lowered| lowered.instantiate(&self.context, &self.program, flags));
         match made.and_then(|raw| Ok((raw, self.take_lowered()?))) {
             Ok((raw, lowered)) => Ok(GraphExec::new(self, raw, lowered, flags)),
             Err(error) => Err(Rejected::new(error.cannot("instantiate the graph"), self)),

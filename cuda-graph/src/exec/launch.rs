@@ -221,7 +221,8 @@ impl GraphExec {
         Ok(launches.raw.handle())
     }
 
-    /// Drops the exec, and reports the driver's errors, which a plain drop cannot.
+    /// Drops the exec, and reports the driver's errors, which a plain drop cannot. If it has a branch
+    /// or a loop, this waits for all kernels that are running.
     #[doc(alias = "cuGraphExecDestroy")]
     pub fn dispose(mut self) -> Result<()> {
         let exec = unlocked(&mut self.launches).raw.destroy();

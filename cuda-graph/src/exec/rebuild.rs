@@ -200,7 +200,7 @@ impl GraphExec {
             Cow::Borrowed(_) => graph.take_lowered()?,
             Cow::Owned(program) => Lowered::new(graph.plan.of(program))?,
         };
-        let mut raw = lowered.instantiate(&shared, self.flags)?;
+        let mut raw = lowered.instantiate(&graph.context, &shared, self.flags)?;
         for &number in &disabled {
             let site = Site::find(graph.plan.of(&program), &lowered.placed, number);
             if let Some(site) = site.filter(|site| site.op().form().can_be_disabled()) {

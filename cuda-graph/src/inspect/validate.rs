@@ -177,7 +177,7 @@ impl Validation {
         {
             self.check_foreign_nodes(graph.context.raw(), lowered, options)?;
         }
-        lowered.instantiate(&graph.program, options.flags).map(drop)
+        lowered.try_out(&graph.program, options.flags).map(drop)
     }
 
     fn check_foreign_nodes(
@@ -245,7 +245,8 @@ fn describe_race(level: Level<'_>, race: &Race) -> Finding {
 
 impl Graph {
     /// Looks for races, for allocations that are never freed, and for whatever the driver would
-    /// refuse. The last takes a trial instantiation, so this costs about as much as one.
+    /// refuse. The last takes a trial instantiation, so this costs about as much as one. With a
+    /// branch or a loop in the graph, it also waits for all kernels that are running.
     ///
     /// ```
     /// # use cuda_graph::{Context, FindingKind, Graph, Op};

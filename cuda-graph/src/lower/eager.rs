@@ -46,8 +46,11 @@ fn submit(stream: &StreamCore, op: &mut Op) -> Result<u64> {
 fn submit_as_graph(stream: &StreamCore, op: &Op, claims: &[Arc<dyn Claim>]) -> Result<u64> {
     let mut program = Program::new(stream.context.raw());
     program.push(0, op.clone(), &[], &[]);
-    let mut exec = Lowered::new(Planned::as_recorded(&program))?
-        .instantiate(&program, ExecFlags::default())?;
+    let mut exec = Lowered::new(Planned::as_recorded(&program))?.instantiate(
+        &stream.context,
+        &program,
+        ExecFlags::default(),
+    )?;
     // SAFETY: the op has been checked, and `run` holds it until it has finished.
     stream
         .timeline

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::{Lowering, Placed};
 use crate::error::{Error, ErrorKind, Result};
-use crate::op::Program;
+use crate::op::{Op, Program};
 use crate::optimize::Planned;
 use crate::raw::{ExecFlags, RawExec, RawGraph, RawNode};
-use crate::resource::Code;
+use crate::resource::{Code, Context};
 
 /// A driver graph, and where the ops of its program are in it.
 pub(crate) struct Lowered {
@@ -41,11 +41,23 @@ impl Lowered {
         Ok(nodes.saturating_sub(self.own_nodes))
     }
 
+    /// An exec whose drop does not wait for the device.
     pub(crate) fn instantiate(
         &mut self,
+        context: &Context,
         program: &Program,
-        mut flags: ExecFlags,
+        flags: ExecFlags,
     ) -> Result<RawExec> {
+        let heap = program.find(Op::has_condition).map(|_| context.heap());
+        heap.map_or(Ok(()), |heap| heap.keep_within_bounds())?;
+        let mut exec = self.try_out(program, flags)?;
+        exec.heap = heap.cloned();
+        Ok(exec)
+    }
+
+    /// An exec that is gone once it is dropped, as it must be before a graph with a conditional can
+    /// have another.
+    pub(crate) fn try_out(&mut self, program: &Program, mut flags: ExecFlags) -> Result<RawExec> {
         if program.len() == 0 {
             return Err(Error::new(
                 ErrorKind::InvalidGraph,

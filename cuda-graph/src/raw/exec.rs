@@ -9,7 +9,7 @@ use cuda_graph_sys::{
 };
 
 use super::release::release;
-use super::{Command, Current, Handle, RawContext, RawGraph, RawNode, RawStream, call};
+use super::{Command, Current, Handle, Heap, RawContext, RawGraph, RawNode, RawStream, call};
 use crate::error::{Error, ErrorKind, Result};
 use crate::util::lock;
 
@@ -39,6 +39,8 @@ impl ExecFlags {
 pub(crate) struct RawExec {
     handle: Handle<sys::CUgraphExec_st>,
     context: Arc<RawContext>,
+    /// Where a drop parks it, if destroying it would wait for the device.
+    pub(crate) heap: Option<Arc<Heap>>,
 }
 
 impl RawExec {
@@ -64,6 +66,7 @@ impl RawExec {
             return Ok(Self {
                 handle: Handle(handle),
                 context: Arc::clone(&graph.context),
+                heap: None,
             });
         };
         let reason = match params.result_out {
@@ -243,11 +246,13 @@ impl RawExec {
 impl Drop for RawExec {
     fn drop(&mut self) {
         let handle = self.handle;
-        if !handle.get().is_null() {
+        match &self.heap {
+            _ if handle.get().is_null() => {}
+            Some(heap) => heap.park_exec(handle),
             // SAFETY: we own the exec. Queued launches still complete.
-            release(&self.context, move || unsafe {
+            None => release(&self.context, move || unsafe {
                 call!(cuGraphExecDestroy(handle.get()))
-            });
+            }),
         }
     }
 }

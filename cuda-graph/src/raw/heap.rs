@@ -1,8 +1,8 @@
 //! Device and pinned memory, and the frees that would stall.
 //!
-//! Pool memory is freed at once, in stream order. `cuMemFree`, `cuMemFreeHost` and
-//! `cuModuleUnload` wait for everything on the device, so what needs them is parked: reused if
-//! it can be, and freed when the context has nothing to do.
+//! Pool memory is freed at once, in stream order. `cuMemFree`, `cuMemFreeHost`, `cuModuleUnload`
+//! and destroying an exec that has a conditional wait for everything on the device. So what needs
+//! them is parked: reused if it can be, and freed when the context has nothing to do.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -23,7 +23,7 @@ const POOL_THRESHOLD: u64 = 1 << 30;
 const PINNED_CACHE: usize = 64 * MIB;
 /// Past these, the next allocation frees what is parked even if that has to wait.
 const MAX_PARKED_BYTES: usize = 1024 * MIB;
-const MAX_PARKED_MODULES: usize = 256;
+const MAX_PARKED_HANDLES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum BlockKind {
@@ -44,6 +44,7 @@ pub(crate) struct Heap {
 struct Parked {
     blocks: BTreeMap<(BlockKind, usize), Vec<u64>>,
     bytes: usize,
+    execs: Vec<Handle<sys::CUgraphExec_st>>,
     modules: Vec<Handle<sys::CUmod_st>>,
 }
 
@@ -133,13 +134,22 @@ impl Heap {
         self.wants_flush.store(true, Ordering::Relaxed);
     }
 
+    pub(super) fn park_exec(&self, exec: Handle<sys::CUgraphExec_st>) {
+        lock(&self.parked).execs.push(exec);
+        self.wants_flush.store(true, Ordering::Relaxed);
+    }
+
     pub(crate) fn wants_flush(&self) -> bool {
         self.wants_flush.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn must_flush(&self) -> bool {
+    /// Flushes if too much is parked.
+    pub(crate) fn keep_within_bounds(&self) -> Result<()> {
         let parked = lock(&self.parked);
-        parked.bytes > MAX_PARKED_BYTES || parked.modules.len() > MAX_PARKED_MODULES
+        let is_over = parked.bytes > MAX_PARKED_BYTES
+            || parked.modules.len() + parked.execs.len() > MAX_PARKED_HANDLES;
+        drop(parked);
+        if is_over { self.flush() } else { Ok(()) }
     }
 
     /// Frees all that is parked, which waits for the device.
@@ -199,6 +209,10 @@ impl Parked {
                     }
                 });
             }
+        }
+        for exec in self.execs.drain(..) {
+            // SAFETY: a parked exec is ours. Queued launches still complete.
+            outcome = outcome.and(unsafe { call!(cuGraphExecDestroy(exec.get())) });
         }
         for module in self.modules.drain(..) {
             // SAFETY: a parked module is ours, and nothing uses it.

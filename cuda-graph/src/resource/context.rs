@@ -219,9 +219,7 @@ impl Context {
     pub(crate) fn allocate(&self, kind: BlockKind, bytes: usize) -> Result<Block> {
         raw::refuse_in_callback()?;
         let heap = self.heap();
-        if heap.must_flush() {
-            heap.flush()?;
-        }
+        heap.keep_within_bounds()?;
         heap.allocate(kind, bytes).or_else(|error| {
             if error.kind() != ErrorKind::OutOfMemory || bytes > self.total_memory() {
                 return Err(error);

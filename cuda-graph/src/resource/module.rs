@@ -40,9 +40,7 @@ impl Module {
         raw::refuse_in_callback()?;
         context.collect();
         let heap = context.heap();
-        if heap.must_flush() {
-            heap.flush()?;
-        }
+        heap.keep_within_bounds()?;
         // SAFETY: `inspect` lets through only text, and binaries whose headers point inside them.
         let load = |bytes: &[u8]| unsafe { RawModule::load(heap, bytes) };
         let (raw, ptx) = match image::inspect(bytes).map_err(Error::invalid)? {
