@@ -1,7 +1,8 @@
 //! Loops and branches that the device decides, with no return to the host.
 
 use cuda_graph::{
-    CaptureMode, Condition, Context, Enqueue, EnqueueExt, In, InOut, Launch, Op, Out, Result,
+    CaptureMode, Condition, Context, Enqueue, EnqueueExt, In, InOut, Launch, Module, Op, Out,
+    Result,
 };
 
 fn main() -> Result<()> {
@@ -51,5 +52,21 @@ fn main() -> Result<()> {
             (turns, hit)
         );
     }
+    two_steps_a_turn(&ctx, &basic)
+}
+
+/// A body is recorded once, so swapping two buffers on the host would not reach the next turn. A turn
+/// takes one step in each direction instead.
+fn two_steps_a_turn(ctx: &Context, basic: &Module) -> Result<()> {
+    let sum = basic.kernel::<(Out<u32>, In<u32>, In<u32>, u32)>("sum_u32")?;
+    let (mut stream, always) = (ctx.stream()?, ctx.buffer_from(&[1u32])?);
+    let (now, next) = (ctx.buffer_from(&[1u32])?, ctx.buffer_zeroed(1)?);
+    // SAFETY: the kernel touches the one element of each buffer.
+    let double = |from, to| unsafe { sum.call(Launch::new(1, 1), (to, from, from, 1)) };
+    stream.while_loop(&always, &ctx.loop_limit(5)?, |q| {
+        q.enqueue(double(&now, &next))?;
+        q.enqueue(double(&next, &now))
+    })?;
+    assert_eq!(stream.read(&now)?, [1 << 10]);
     Ok(())
 }

@@ -14,7 +14,7 @@ use crate::workspace::{self, TESTS_PACKAGE, Workspace};
 
 const USAGE: &str = "usage: cargo xtask bundle DIR [--only NAME...]";
 const MIB: f64 = 1024.0 * 1024.0;
-const LIMIT_MIB: f64 = 50.0;
+const LIMIT_MIB: f64 = 60.0;
 /// The benchmarks, and the examples that print times.
 const TIMED: [&str; 4] = ["speed", "demo", "generate", "library_timings"];
 const FOLDERS: [&str; 4] = [

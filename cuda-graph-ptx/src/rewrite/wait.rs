@@ -220,9 +220,9 @@ pub fn add_waits<'a>(
 /// Puts the wait and the trigger after a kernel's preamble.
 fn add_prologue(kernel: &mut Function, trigger: Trigger, verdict: Verdict) {
     let plain = "griddepcontrol.wait;";
-    // The assembler does not move a `.nc` load up past a loop, and cannot tell that no
-    // launch has this size. It is quicker to read than `%smid`. The test comes first so that it overlaps with the kernel
-    // ahead. The scope keeps its names from clashing with the user's, or hiding them.
+    // The assembler does not move a `.nc` load up past a loop, and cannot tell that no launch has
+    // this size, which is quicker to read than `%smid`. The test comes first so that it overlaps
+    // with the kernel ahead. The scope keeps its names from clashing with the user's, or hiding them.
     let looped = format!(
         "{{ .reg .b32 %wait_size; .reg .pred %wait_again;
             $L__wait: mov.u32 %wait_size, {LOOP_REGISTER};

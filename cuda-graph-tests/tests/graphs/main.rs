@@ -1,5 +1,6 @@
 //! The graph API, by value: shapes, kinds of node, control flow, updates and inspection.
 
+mod as_eagerly;
 mod attributes;
 mod bodies;
 mod conditions;
@@ -25,6 +26,7 @@ fn main() -> std::process::ExitCode {
         control::cases(),
         conditions::cases(),
         bodies::cases(),
+        as_eagerly::cases(),
         set::cases(),
         enable::cases(),
         whole::cases(),

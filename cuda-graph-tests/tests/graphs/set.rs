@@ -304,7 +304,21 @@ fn new_values_reach_every_way_of_launching() -> Result<()> {
     Ok(())
 }
 
+fn a_queued_launch_keeps_an_upload_that_an_equal_one_has_replaced() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let [x, y] = words(&ctx);
+    let (mut exec, id) = exec_of(&ctx, Op::upload(&[7], &x))?;
+    let gate = Gate::shut(&stream)?;
+    exec.launch(&stream)?;
+    exec.set(id, Op::upload(&[7], &x))?;
+    stream.enqueue(Op::upload(&[99], &y))?;
+    drop(gate);
+    assert_eq!(stream.read(&x)?, [7]);
+    Ok(())
+}
+
 cases![
+    a_queued_launch_keeps_an_upload_that_an_equal_one_has_replaced,
     a_kernel_takes_other_values_buffers_grids_and_functions,
     a_copy_takes_other_buffers_and_lengths,
     copies_and_fills_move_between_pooled_unpooled_and_pinned_memory,

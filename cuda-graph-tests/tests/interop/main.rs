@@ -5,6 +5,7 @@ mod allocations;
 mod breakage;
 mod embedding;
 mod foreign;
+mod handles;
 mod library;
 mod replay_check;
 mod with_cudarc;
@@ -16,6 +17,7 @@ fn main() -> std::process::ExitCode {
         breakage::cases(),
         embedding::cases(),
         foreign::cases(),
+        handles::cases(),
         replay_check::cases(),
         with_cudarc::cases(),
     ])

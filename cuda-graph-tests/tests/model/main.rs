@@ -12,6 +12,7 @@ mod lifecycle;
 mod loaded;
 mod model;
 mod ordering;
+mod recording;
 mod runner;
 mod step;
 mod updates;
@@ -19,5 +20,5 @@ mod vary;
 mod world;
 
 fn main() -> std::process::ExitCode {
-    cuda_graph_tests::run([lifecycle::cases(), ordering::cases()])
+    cuda_graph_tests::run([lifecycle::cases(), ordering::cases(), recording::cases()])
 }

@@ -2,13 +2,13 @@
 
 use cuda_graph::{
     Buffer, Context, EarlyTrigger, Enqueue, EnqueueExt, ErrorKind, Event, FullEdgeReason, Graph,
-    InOut, Launch, Op, OpId, OptimizeOptions, Result, Stream, sys,
+    InOut, Launch, Op, OpId, OptimizeOptions, Result, Stream, Update, sys,
 };
 use cuda_graph_tests::fixture::{Basic, Gate, assert_refused, capture, setup};
 use cuda_graph_tests::{cases, raw};
 
 use crate::programmatic::in_the_driver;
-use crate::rig::{Trace, chain, launched, words};
+use crate::rig::{Trace, chain, edges, launched, words};
 
 fn forked(
     stream: &mut Stream,
@@ -219,6 +219,54 @@ fn internal_events_only_order() -> Result<()> {
     Ok(())
 }
 
+fn work_behind_an_event_follows_all_before_it_though_they_share_nothing() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let ([a, b], side) = (words(&ctx), ctx.stream()?);
+    for event in [ctx.event()?, ctx.internal_event()?] {
+        let step = |q: &mut dyn Enqueue| {
+            let mut side = &side;
+            (0..6).try_for_each(|_| q.enqueue(k.add(&a, 1)).map(drop))?;
+            q.enqueue(Op::record(&event))?;
+            side.enqueue(Op::wait(&event))?;
+            (0..6).try_for_each(|_| side.enqueue(k.add(&b, 1)).map(drop))
+        };
+        let options = OptimizeOptions::new().lanes(4);
+        let graph = capture(&mut stream, |q| step(q))?.optimize_with(options)?;
+        assert_eq!(graph.report().unwrap().depth_after(), 12);
+        assert_eq!(
+            graph.instantiate()?.refresh(|q| step(q))?,
+            Update::Unchanged
+        );
+
+        // The same ops in a row are two chains, until a refresh brings the event.
+        let ops = [vec![k.add(&a, 1); 6], vec![k.add(&b, 1); 6]].concat();
+        let mut exec = chain(&mut stream, ops)?
+            .0
+            .optimize_with(options)?
+            .instantiate()?;
+        assert_eq!(exec.report().unwrap().depth_after(), 6);
+        exec.refresh(|q| step(q))?;
+        assert_eq!(exec.report().unwrap().depth_after(), 12);
+    }
+    Ok(())
+}
+
+fn edges_that_are_added_to_a_record_or_needed_by_a_wait_stay() -> Result<()> {
+    let (ctx, _, k) = setup()?;
+    let ([x, y], event, mut graph) = (words(&ctx), ctx.event()?, Graph::new(&ctx));
+    let first = graph.add(k.add(&x, 1).label("first"), &[])?;
+    let record = graph.add(Op::record(&event).label("record"), &[first])?;
+    let join = graph.add(Op::empty().label("join"), &[record])?;
+    graph.add(k.add(&y, 1).label("last"), &[join])?;
+    assert_eq!(
+        edges(&graph.try_clone()?.optimize()?),
+        "first>record record>join join>last"
+    );
+    graph.add(Op::wait(&event).label("wait"), &[])?;
+    assert!(edges(&graph.optimize()?).ends_with(">wait"));
+    Ok(())
+}
+
 fn an_internal_event_orders_eager_work_too() -> Result<()> {
     let (ctx, mut stream, k) = setup()?;
     let (trace, mut side, event) = (Trace::new(&ctx, &k)?, ctx.stream()?, ctx.internal_event()?);
@@ -251,6 +299,8 @@ cases![
     a_few_quick_ops_stay_in_a_row_and_many_get_lanes,
     kernels_gain_across_events_which_the_host_still_sees: Capability(9, 0),
     internal_events_only_order: Capability(9, 0),
+    work_behind_an_event_follows_all_before_it_though_they_share_nothing,
+    edges_that_are_added_to_a_record_or_needed_by_a_wait_stay,
     an_internal_event_orders_eager_work_too,
     an_internal_event_takes_no_ranges,
 ];

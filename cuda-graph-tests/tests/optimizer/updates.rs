@@ -214,7 +214,22 @@ fn switching_between_two_kernels_rebuilds_at_most_twice() -> Result<()> {
     Ok(())
 }
 
+fn a_kernel_that_is_looked_up_again_is_set_in_place() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let [x] = words(&ctx);
+    let step = |q: &mut dyn Enqueue, by| {
+        q.enqueue(k.slow_add(&x, 1, 100))?;
+        q.enqueue(add_with(&k, Launch::new(1, 1), &x, by)?)
+    };
+    let mut exec = capture(&mut stream, |q| step(q, 1))?
+        .optimize_with(options())?
+        .instantiate()?;
+    assert_updated(exec.refresh(|q| step(q, 5))?, 1);
+    assert_always(&exec.try_clone()?, &stream, &x, 6)
+}
+
 cases![
+    a_kernel_that_is_looked_up_again_is_set_in_place,
     switching_between_two_kernels_rebuilds_at_most_twice,
     a_new_value_kernel_or_grid_still_waits,
     new_ranges_are_set_in_place_only_if_the_edges_cover_them,

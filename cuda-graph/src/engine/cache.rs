@@ -23,7 +23,8 @@ pub(super) type StepFn<'a, O> = dyn FnMut(&mut StreamHandle, &mut Step<'_>) -> R
 /// without calling the step. So the key `K` must tell apart whatever changes the step's ops: shapes,
 /// buffers and scalars. Values that change at each run belong in device memory: see
 /// [`PaddedInput`](super::PaddedInput). A buffer that the step allocates gets its contents once,
-/// not at each run.
+/// not at each run. So a step that may read those, and also writes the buffer, runs eagerly, unless
+/// it has no [warm-ups](CacheOptions::warm_ups).
 ///
 /// What the step returns, `O`, is dropped with its graph, even while launches are queued. Another
 /// library's memory is kept for those by [`Foreign`](crate::Foreign).

@@ -8,7 +8,9 @@ use super::step::Arena;
 use super::table::Entry;
 use super::{GraphCache, Phase, invalid};
 use crate::util::span;
-use crate::{Context, Error, ErrorKind, Graph, Node, Result, StreamHandle, Validation};
+use crate::{
+    Context, Error, ErrorKind, FindingKind, Graph, Node, Result, StreamHandle, Validation,
+};
 
 /// About what the driver takes of device memory for each node of an exec.
 const NODE_BYTES: usize = 2 << 10;
@@ -36,9 +38,13 @@ impl GraphMemoryShare {
 }
 
 /// Refuses a graph whose launches may not do what the step does eagerly.
-fn check_replayable(validation: &Validation) -> Result<()> {
+fn check_replayable(validation: &Validation, warms_up: bool) -> Result<()> {
+    // With no eager runs, a buffer that the step makes is simply the state of its graph.
+    let matters = |kind: FindingKind| {
+        kind.affects_replay() && (warms_up || kind != FindingKind::BufferMadeWhileRecording)
+    };
     let mut findings = validation.errors().iter().chain(validation.warnings());
-    match findings.find(|it| it.kind().affects_replay()) {
+    match findings.find(|it| matters(it.kind())) {
         Some(finding) => Err(Error::new(ErrorKind::InvalidGraph, finding)),
         None => Ok(()),
     }
@@ -60,7 +66,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             let (graph, output, scratch) = self.record(stream, key, bucket, step)?;
             let (graph, unoptimized) = self.optimize(graph)?;
             let validation = graph.validate_with(self.options.instantiate);
-            check_replayable(&validation)?;
+            check_replayable(&validation, self.options.warm_ups > 0)?;
             let node_bytes = validation.op_count() * NODE_BYTES;
             if let Err(error) = self.check_fits(self.arena.bytes.saturating_add(node_bytes)) {
                 // Another step may have left the arena too large for any graph to fit beside it.
@@ -121,6 +127,10 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         step: &mut StepFn<'_, O>,
     ) -> Result<(Graph, O, usize)> {
         for _ in 0..2 {
+            // Made during the capture, the arena would look like state of the step's own.
+            if self.arena.bytes > 0 {
+                self.arena.memory(&self.context)?;
+            }
             let capture = stream.begin_capture(self.options.capture_mode)?;
             let called = self.call(stream, Phase::Capture, bucket, step);
             // A library that meets a broken capture fails in its own words, so the end is asked.

@@ -35,7 +35,7 @@ impl Arena {
         }
     }
 
-    fn memory(&mut self, context: &Context) -> Result<&Buffer<u8>> {
+    pub(super) fn memory(&mut self, context: &Context) -> Result<&Buffer<u8>> {
         match &mut self.memory {
             Some(memory) => Ok(memory),
             none => Ok(none.insert(context.buffer_zeroed(self.bytes)?.label("scratch arena"))),

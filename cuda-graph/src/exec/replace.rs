@@ -24,6 +24,12 @@ fn unsettable(old: &Op, new: &Op) -> Option<String> {
     }
 }
 
+/// Whether `new` keeps alive all that `old` does. Equal uploads do not: each has its own source.
+#[inline]
+fn holds_the_same(old: &Op, new: &Op) -> bool {
+    new.kernel().is_some() && matches!(old.change_to(new), Change::Same | Change::Values)
+}
+
 impl GraphExec {
     /// Puts prepared ops in the places with these numbers. On failure nothing has changed.
     #[inline]
@@ -82,8 +88,8 @@ impl GraphExec {
         let (program, mut values_only) = (Arc::make_mut(&mut self.graph.program), true);
         for (number, op) in changes {
             if let Some(place) = program.get_mut(*number) {
-                values_only &= matches!(place.change_to(op), Change::Same | Change::Values)
-                    && place.stream_priority == op.stream_priority;
+                values_only &=
+                    holds_the_same(place, op) && place.stream_priority == op.stream_priority;
                 mem::swap(place, op);
             }
         }
@@ -193,7 +199,7 @@ impl GraphExec {
     fn retire_ops(&mut self, old: &mut [(u32, Op)]) {
         for (number, old) in old {
             let new = self.graph.program.get(*number);
-            if new.is_some_and(|new| old.change_to(new) > Change::Values) {
+            if new.is_some_and(|new| !holds_the_same(old, new)) {
                 self.retire(mem::replace(old, Op::empty()));
             }
         }

@@ -92,6 +92,9 @@ impl GraphExec {
             let recording = stream
                 .and_then(|stream| Recording::capture(stream, CaptureMode::ThreadLocal.raw()))
                 .cannot("refresh the exec")?;
+            recording
+                .recorder()
+                .lend_from(self.graph.program.companions.as_ref())?;
             step(&mut recording.scope())?;
             let recorded = recording.finish().cannot("refresh the exec")?;
             let graph = Graph::from_recorded(&self.graph.context, recorded);

@@ -22,11 +22,14 @@ use crate::util::{Attempt, OnDrop};
 ///
 /// | Declared | In a capture, the work is | It may allocate | The graph can be optimized and cloned |
 /// |---|---|---|---|
-/// | nothing | recorded in place, on the capturing stream | yes | no |
+/// | nothing | recorded in place, in the capture itself | yes | no |
 /// | ranges, or [`opaque`](Self::opaque) | captured apart, on a private stream, as one op | no | yes |
 ///
 /// Inside a body, a [`Graph::record`](crate::Graph::record) or a refresh, work is always captured
 /// apart, and is opaque unless it declares ranges.
+///
+/// A library may keep a workspace for each stream. So calls that declare no ranges get different
+/// handles if they are in different branches, and keep to one along a branch.
 ///
 /// ```
 /// use cuda_graph::{CaptureMode, Context, EnqueueExt, Foreign, sys};
@@ -234,8 +237,10 @@ impl Call {
         launch: impl FnOnce(CUstream) -> Result<Arc<Owned<R>>>,
     ) -> Result<ForeignOutput<R>> {
         recorder.watch(&recorder.stream);
-        let raw = recorder.stream.timeline.expose().handle();
+        let own = recorder.stream.timeline.expose();
         recorder.absorb(raw_work).cannot(action)?;
+        let branch = recorder.next_branch().cannot(action)?;
+        let companion = recorder.companion_in_place(branch).cannot(action)?;
         // Half of the work may be in the graph, with nothing to keep its memory alive.
         let fail = |error: Error| {
             let error = error.cannot(action);
@@ -243,7 +248,13 @@ impl Call {
             error
         };
         let panicked = OnDrop(|| drop(fail(Error::new(ErrorKind::CaptureBroken, "it panicked"))));
-        let launched = launch(raw);
+        let launched = match &companion {
+            None => launch(own.handle()),
+            // SAFETY: this thread is capturing `own`, and has `companion` to itself.
+            Some(companion) => unsafe {
+                CaptureState::detour(own, companion, || launch(companion.handle()))
+            },
+        };
         mem::forget(panicked);
         let value = launched.map_err(fail)?;
         note_in_place(&recorder.stream, &self.op);
@@ -261,6 +272,7 @@ impl Call {
             Some(id) => id,
             None => recorder.push(describe(Captured::Nothing))?,
         };
+        recorder.end_branch(branch, id)?;
         Ok(ForeignOutput { value, id })
     }
 
@@ -270,18 +282,26 @@ impl Call {
         action: &str,
         launch: impl FnOnce(CUstream) -> Result<Arc<Owned<R>>>,
     ) -> Result<ForeignOutput<R>> {
+        // Work that declares its ranges has declared its workspace, and may share a handle.
+        let is_unknown = self.op.extras.is_none() || self.op.is_opaque();
+        recorder.absorb(raw_work).cannot(action)?;
+        let branch = is_unknown
+            .then(|| recorder.next_branch())
+            .transpose()
+            .cannot(action)?;
+        let push = |op, value| {
+            let id = recorder.push(op)?;
+            branch.map_or(Ok(()), |branch| recorder.end_branch(branch, id))?;
+            Ok(ForeignOutput { value, id })
+        };
         if let Some((op, value)) = recorder
             .previous()
             .and_then(|previous| self.repeats(previous))
         {
-            return Ok(ForeignOutput {
-                value,
-                id: recorder.push(op)?,
-            });
+            return push(op, value);
         }
         let context = &recorder.stream.context;
-        recorder.absorb(raw_work).cannot(action)?;
-        let captured = capture_apart(recorder, launch).cannot(action);
+        let captured = capture_apart(recorder, branch.unwrap_or(0), launch).cannot(action);
         // A wait for the device, or for the stream that we are capturing, breaks that capture too.
         if let Err(error) = recorder.absorb(raw_work).cannot(action) {
             recorder.mark_broken(error.clone());
@@ -294,8 +314,7 @@ impl Call {
             });
         }
         self.work.captured = graph.map_or(Captured::Nothing, |it| Captured::Apart(Mutex::new(it)));
-        let id = recorder.push(self.into_op(value.clone()))?;
-        Ok(ForeignOutput { value, id })
+        push(self.into_op(value.clone()), value)
     }
 
     /// `previous` and its output, if this call is the same work.
@@ -333,15 +352,16 @@ pub(crate) fn note_in_place(stream: &StreamCore, work: impl fmt::Display) {
 /// leave a graph that kills the process.
 fn capture_apart<T>(
     recorder: &Recorder,
+    branch: usize,
     launch: impl FnOnce(CUstream) -> Result<T>,
 ) -> Result<(Option<RawGraph>, T)> {
     let context = &recorder.stream.context;
-    let stream = StreamCore::scratch(context, recorder.priority())?;
+    let stream = recorder.companion(branch)?;
     let _open = raw::OpenRecording::new();
     // In relaxed mode, a library that sets itself up on first use breaks no capture.
     let _entered = context.raw().enter()?;
-    let mut capture = RawCapture::begin(&*stream.timeline, CaptureMode::Relaxed.raw())?;
-    let value = launch(stream.timeline.expose().handle())?;
+    let mut capture = RawCapture::begin(&*stream, CaptureMode::Relaxed.raw())?;
+    let value = launch(stream.handle())?;
     let mut graph = capture
         .end()
         .map_err(|error| error.with_kind(ErrorKind::CaptureBroken))?;

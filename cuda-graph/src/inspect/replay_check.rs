@@ -137,12 +137,13 @@ impl<'a> ReplayCheck<'a> {
         };
         let validation = graph.validate_with(options);
         let findings = validation.errors().iter().chain(validation.warnings());
+        let findings = findings.filter(|it| it.kind().affects_replay()).cloned();
+        // Whether these matter shows in the rounds.
+        let (causes, warnings): (Vec<_>, _) =
+            findings.partition(|it| it.kind() == FindingKind::BufferMadeWhileRecording);
         let mut report = ReplayReport {
             difference: self.compare(&start, None)?,
-            warnings: findings
-                .filter(|finding| finding.kind().affects_replay())
-                .cloned()
-                .collect(),
+            warnings,
             unchecked: std::mem::take(&mut pointees.gaps),
             allocations: pointees.len(),
             rounds: 0,
@@ -172,6 +173,7 @@ impl<'a> ReplayCheck<'a> {
             report.rounds += 1;
             report.difference = self.compare(expected, Some(round))?;
             if report.difference.is_some() {
+                report.warnings.extend(causes);
                 break;
             }
         }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use super::carried;
 use super::nodes::{Level, Node};
 use crate::error::Result;
 use crate::exec::InstantiateOptions;
@@ -39,6 +40,9 @@ pub enum FindingKind {
     /// A warning: a kernel's values hold the address of a buffer that its op does not declare. The
     /// op does not keep that buffer alive, and the race check does not see the use.
     UndeclaredBuffer,
+    /// A warning: a buffer was made during the recording, and an op may read bytes of it before they are
+    /// written. Each run then starts from what the last one left, where an eager step would make it anew.
+    BufferMadeWhileRecording,
 }
 
 impl FindingKind {
@@ -275,6 +279,17 @@ impl Graph {
         let trust_forks = self.plan.choices().is_some_and(|it| it.options.trust_forks);
         for level in self.top().all() {
             found.check_level(level, trust_forks);
+        }
+        for (op, memory) in carried::buffers(&self.program) {
+            let message = format_args!(
+                "{memory} was made during the recording, so it keeps its value between runs, and {op} may read that; \
+                 make it beforehand, or begin with an `Op::fill` or an `Op::upload` of it"
+            );
+            found.warnings.push(Finding::new(
+                FindingKind::BufferMadeWhileRecording,
+                &[],
+                message,
+            ));
         }
         if self.program.len() == 0 {
             found.errors.push(Finding::new(

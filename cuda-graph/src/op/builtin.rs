@@ -38,6 +38,7 @@ impl Memset {
         };
         let to = Arg(Value::Memory {
             span: fill.to.clone(),
+            reads: false,
             writes: true,
         });
         let args = vec![
@@ -95,6 +96,7 @@ impl Builtin {
         let mut args = vec![
             Arg(Value::Memory {
                 span: to.clone(),
+                reads: false,
                 writes: true,
             }),
             Arg::value(count as u64),

@@ -121,9 +121,14 @@ impl Arg {
     #[inline(always)]
     fn has_value_of(&self, other: &Self) -> Option<bool> {
         match (&self.0, &other.0) {
-            (Value::Memory { span: a, writes: x }, Value::Memory { span: b, writes: y }) => {
-                (x == y && a.is(b)).then_some(true)
-            }
+            (
+                Value::Memory {
+                    span: a, writes: x, ..
+                },
+                Value::Memory {
+                    span: b, writes: y, ..
+                },
+            ) => (x == y && a.is(b)).then_some(true),
             (Value::Small { words: a, len: x }, Value::Small { words: b, len: y }) => {
                 (x == y).then_some(a[0] == b[0] && a[1] == b[1])
             }
@@ -146,10 +151,7 @@ impl Arg {
 impl KernelCall {
     #[inline(always)]
     fn same_kernel(&self, other: &Self) -> bool {
-        let (a, b) = (&self.function, &other.function);
-        self.waits == other.waits
-            && (Arc::ptr_eq(a, b)
-                || (a.entry.raw.handle() == b.entry.raw.handle() && Arc::ptr_eq(&a.code, &b.code)))
+        self.waits == other.waits && Arc::ptr_eq(&self.function, &other.function)
     }
 
     fn attributes(&self) -> impl PartialEq {

@@ -1,5 +1,6 @@
 //! Ops and their edges: the truth about a graph.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -7,6 +8,7 @@ use super::{Condition, Form, Op, Work};
 use crate::error::{Error, Result};
 use crate::order::Dag;
 use crate::raw::RawContext;
+use crate::resource::Companions;
 use crate::timeline::Claims;
 
 /// Names a recorded op, in its graph and in the execs made from it.
@@ -60,6 +62,13 @@ pub(crate) struct Program {
     pub(crate) order: Dag,
     /// Those of them that the user asked for by name.
     pub(crate) requested: Dag,
+    /// The indices of the ops at which streams meet: waits that have become edges, and the ops that a
+    /// wait for an internal event follows.
+    pub(crate) meetings: BTreeSet<u32>,
+    /// The streams that its foreign calls were given, and that later ones get.
+    pub(crate) companions: Option<Arc<Companions>>,
+    /// For each branch of foreign calls, the number of the last.
+    pub(crate) branch_ends: Vec<u32>,
 }
 
 impl Program {
@@ -82,6 +91,9 @@ impl Program {
             nodes: Vec::new(),
             order: Dag::default(),
             requested: Dag::default(),
+            meetings: BTreeSet::new(),
+            companions: None,
+            branch_ends: Vec::new(),
         }
     }
 
@@ -114,6 +126,11 @@ impl Program {
     pub(crate) fn part_from_copies(&mut self) {
         self.inherited.0.push((self.serial, self.next_number()));
         self.serial = Self::new_serial();
+    }
+
+    /// Those of the recordings that its ops are from.
+    pub(crate) fn serials(&self) -> impl Iterator<Item = u64> {
+        self.inherited.0.iter().map(|it| it.0).chain([self.serial])
     }
 
     pub(crate) fn next_number(&self) -> u32 {

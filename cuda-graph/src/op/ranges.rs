@@ -17,7 +17,7 @@ impl Op {
         match &self.work {
             Work::Kernel(call) => {
                 for arg in &call.args {
-                    if let Value::Memory { span, writes } = &arg.0 {
+                    if let Value::Memory { span, writes, .. } = &arg.0 {
                         visit(span, *writes);
                     }
                 }

@@ -75,9 +75,19 @@ pub struct Arg(pub(crate) Value);
 
 #[derive(Clone)]
 pub(crate) enum Value {
-    Small { words: [u64; 2], len: u8 },
-    Large { words: Box<[u64]>, len: usize },
-    Memory { span: Span, writes: bool },
+    Small {
+        words: [u64; 2],
+        len: u8,
+    },
+    Large {
+        words: Box<[u64]>,
+        len: usize,
+    },
+    Memory {
+        span: Span,
+        reads: bool,
+        writes: bool,
+    },
     Condition(Condition),
 }
 
@@ -87,6 +97,7 @@ impl Arg {
     pub fn read<T>(buffer: &Buffer<T>) -> Self {
         Self(Value::Memory {
             span: buffer.span.clone(),
+            reads: true,
             writes: false,
         })
     }
@@ -96,6 +107,16 @@ impl Arg {
     pub fn write<T>(buffer: &Buffer<T>) -> Self {
         Self(Value::Memory {
             span: buffer.span.clone(),
+            reads: true,
+            writes: true,
+        })
+    }
+
+    #[inline]
+    fn overwrite<T>(buffer: &Buffer<T>) -> Self {
+        Self(Value::Memory {
+            span: buffer.span.clone(),
+            reads: false,
             writes: true,
         })
     }
@@ -182,7 +203,7 @@ impl fmt::Debug for Arg {
             Value::Small { .. } | Value::Large { .. } => {
                 write!(f, "Bytes({:02x?})", self.value_bytes())
             }
-            Value::Memory { span, writes } => {
+            Value::Memory { span, writes, .. } => {
                 write!(
                     f,
                     "{}({:#x}..{:#x})",
@@ -258,7 +279,7 @@ macro_rules! pointer_params {
     )*};
 }
 
-pointer_params!(In => read, Out => write, InOut => write);
+pointer_params!(In => read, Out => overwrite, InOut => write);
 
 /// A kernel's parameters: a tuple of up to 24 [`Param`]s, or [`Dynamic`].
 pub trait Signature: sealed::Signature {

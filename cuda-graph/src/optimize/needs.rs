@@ -9,6 +9,9 @@ use crate::order::{Dag, Footprints, Outline, Role, Stretch, Touch};
 /// Ordered like a byte that no memory has. Opaque ops and callbacks write it, and all others read it.
 const EVERYTHING: u64 = 1 << 63;
 
+/// From here up, each event is such a byte, which its records write and its waits read.
+const EVENTS: u64 = 1 << 62;
+
 /// Each table is by task, and leaves out the leaves.
 pub(super) struct Needs {
     pub(super) outline: Outline,
@@ -18,7 +21,7 @@ pub(super) struct Needs {
 
 impl Needs {
     pub(super) fn of(program: &Program, facts: &Facts<'_>) -> Self {
-        let outline = Outline::new(&program.order, &roles(program));
+        let outline = Outline::new(&program.order, &roles(program), &program.meetings);
         let (mut footprints, mut requested) = (Footprints::default(), Dag::default());
         let mut touches = Vec::new();
         for &index in &outline.ops[..outline.work] {
@@ -67,13 +70,18 @@ impl Needs {
         let (mut footprints, mut touches) = (Footprints::default(), Vec::new());
         for op in (0..self.outline.work).map(|task| self.op(program, task)) {
             let is_unknown = |op: &Op| op.is_opaque() || op.kind == OpKind::Host;
-            if !matches!(op.kind, OpKind::Record | OpKind::Wait) {
-                touches.push(Touch {
-                    start: EVERYTHING,
-                    end: EVERYTHING + 1,
-                    writes: op.find(is_unknown).is_some(),
-                });
-            }
+            let (start, writes) = match &op.work {
+                Work::Record(event) | Work::Wait(event) => (
+                    EVENTS + event.as_raw().addr() as u64,
+                    op.kind == OpKind::Record,
+                ),
+                _ => (EVERYTHING, op.find(is_unknown).is_some()),
+            };
+            touches.push(Touch {
+                start,
+                end: start + 1,
+                writes,
+            });
             op.touches(&mut touches);
             footprints.push(touches.drain(..), false);
         }
@@ -93,7 +101,10 @@ fn roles(program: &Program) -> Vec<Role> {
             _ => {}
         });
         // A wait for a record of the same recording has become an empty op that asks to follow it.
-        if op.kind == OpKind::Empty && !op.declares_more() {
+        if op.kind == OpKind::Empty
+            && !op.declares_more()
+            && program.meetings.contains(&(index as u32))
+        {
             for &earlier in program.requested.preds(index) {
                 if let Work::Record(event) = &program.op(earlier as usize).work {
                     roles[index] = Role::Passage;

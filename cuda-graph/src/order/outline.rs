@@ -2,7 +2,7 @@
 //!
 //! The optimizer reorders only within a stretch. So it adds no order between a user's branches.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::dag::{Dag, narrow};
 use super::reach::subtrees;
@@ -45,7 +45,8 @@ pub(crate) struct Outline {
 const NO_TASK: u32 = u32::MAX;
 
 impl Outline {
-    pub(crate) fn new(recorded: &Dag, roles: &[Role]) -> Self {
+    /// Each op of `ends` is the last of its stretch.
+    pub(crate) fn new(recorded: &Dag, roles: &[Role], ends: &BTreeSet<u32>) -> Self {
         let with = |role| (0..narrow(roles.len())).filter(move |&op| roles[op as usize] == role);
         let ops: Vec<u32> = with(Role::Work).chain(with(Role::Leaf)).collect();
         let mut task_of = vec![NO_TASK; roles.len()];
@@ -66,7 +67,7 @@ impl Outline {
         // An order that came through an event is one that the user asked for.
         outline.cut(|op| {
             let mut preds = recorded.preds(op as usize).iter();
-            preds.any(|&pred| roles[pred as usize] != Role::Work)
+            preds.any(|pred| roles[*pred as usize] != Role::Work || ends.contains(pred))
         });
         outline
     }

@@ -6,7 +6,7 @@ use std::{ptr, slice};
 
 use cuda_graph_sys::{self as sys, CUstreamCaptureMode, CUstreamCaptureStatus as Status};
 
-use super::{GraphRef, RawGraph, RawNode, RawStream, call};
+use super::{GraphRef, RawEvent, RawGraph, RawNode, RawStream, call};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The graph of an open capture, and the nodes that the next captured call will depend on.
@@ -75,6 +75,48 @@ impl<'a> CaptureState<'a> {
                 flags
             ))
         }
+    }
+
+    /// Runs `work` while `other` stands where the capturing stream `own` does. Afterwards `own` follows
+    /// what `work` has recorded on either, by no more edges than if all of it had gone to `own`.
+    ///
+    /// # Safety
+    ///
+    /// No other thread uses either stream or the capture's graph. `other` is in no other capture.
+    pub(crate) unsafe fn detour<T>(
+        own: &RawStream,
+        other: &RawStream,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        // A library that has not met `other` may allocate for it, which only relaxed mode allows.
+        let _entered = own.context.enter()?;
+        let tail_of = |stream| {
+            let mut tail = Vec::new();
+            // SAFETY: the context is current, and the caller vouches for the rest.
+            unsafe { CaptureState::of(stream, &mut tail) }?;
+            tail.sort_unstable();
+            Ok::<_, Error>(tail)
+        };
+        // SAFETY: all nodes here are read from the capture that both streams are in.
+        let set = |stream, tail: &[RawNode]| unsafe { Self::set_tail(stream, tail) };
+        let (start, event) = (tail_of(own)?, RawEvent::new(&own.context, false)?);
+        event.record(own).and_then(|()| event.hold_back(other))?;
+        set(other, &start)?;
+        let value = work()?;
+        let mut ends = vec![tail_of(own)?, tail_of(other)?];
+        ends.retain(|end| *end != start);
+        event.record(other).and_then(|()| event.hold_back(own))?;
+        // With no tail, it cannot count as unjoined, wherever `own` ends.
+        set(other, &[])?;
+        set(
+            own,
+            &if ends.is_empty() {
+                start
+            } else {
+                ends.concat()
+            },
+        )?;
+        Ok(value)
     }
 }
 

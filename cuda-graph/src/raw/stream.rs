@@ -18,6 +18,12 @@ pub(crate) struct RawStream {
     owner: Option<Owner>,
 }
 
+impl AsRef<Self> for RawStream {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl RawStream {
     pub(crate) fn new(context: &Arc<RawContext>, priority: i32) -> Result<Self> {
         let _entered = context.enter()?;

@@ -1,5 +1,6 @@
 //! What an open recording holds: the program so far, its open bodies, and where the next op goes.
 
+use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
@@ -10,11 +11,14 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lower::Lowered;
 use crate::op::{Captured, Condition, ForeignWork, Op, OpKind, Program, Work};
 use crate::raw::{self, OpenRecording};
+use crate::resource::Companion;
 use crate::util::Attempt;
 
 pub(super) struct State {
     /// Declared first, so that an abort ends the capture before the ops go.
     pub(super) mirror: Option<Mirror>,
+    /// By branch, the streams that foreign calls have drawn into the capture.
+    pub(super) joined_companions: HashMap<usize, Arc<Companion>>,
     pub(super) sides: Sides,
     pub(super) top: Level,
     pub(super) bodies: Vec<Level>,
@@ -133,12 +137,26 @@ impl State {
             ));
         }
         match behind {
-            Some(behind) => self.move_to([behind, &self.top.frontier].concat()),
+            Some(behind) => {
+                let behind = behind.to_vec();
+                behind.iter().for_each(|&index| self.note_meeting(index));
+                self.move_to([&behind[..], &self.top.frontier].concat());
+            }
             None => self
                 .sides
                 .note_record(event.clone(), self.top.frontier.clone()),
         }
         Ok(true)
+    }
+
+    /// Marks an op of the top level as one of the program's `meetings`.
+    pub(super) fn note_meeting(&mut self, index: u32) {
+        self.top.program.meetings.insert(index);
+        if let Some(replay) = &mut self.replay
+            && !replay.program().meetings.contains(&index)
+        {
+            replay.diverge(&mut self.top.program);
+        }
     }
 
     /// Makes the next op follow `ops`, which are of the level that is being recorded.

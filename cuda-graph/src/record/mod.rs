@@ -1,5 +1,6 @@
 //! Where an enqueued op goes, and the recorders that build programs from ops.
 
+mod branches;
 mod enqueue;
 mod levels;
 mod mirror;

@@ -49,6 +49,7 @@ impl Recorder {
         };
         let state = State {
             mirror,
+            joined_companions: Default::default(),
             sides,
             top,
             bodies: Vec::new(),
@@ -69,6 +70,7 @@ impl Recorder {
 
     /// Compares the ops with those of `program` as they come, instead of collecting them.
     pub(crate) fn expect(&self, program: Arc<Program>) -> Result<()> {
+        self.lend_from(program.companions.as_ref())?;
         self.state()?.replay = Some(Replay::new(program));
         Ok(())
     }
@@ -139,11 +141,6 @@ impl Recorder {
         })
     }
 
-    /// The priority of the stream whose ops are being recorded.
-    pub(crate) fn priority(&self) -> i32 {
-        self.state().map_or(0, |state| state.sides.priority())
-    }
-
     pub(crate) fn push(&self, mut op: Op) -> Result<OpId> {
         op.prepare(&self.stream.context)
             .cannot(format_args!("enqueue {op}"))?;
@@ -152,7 +149,9 @@ impl Recorder {
         if admitted.cannot(format_args!("enqueue {op}"))? {
             return Ok(OpId::EAGER);
         }
+        let was_wait = matches!(op.work, Work::Wait(_));
         let requested = state.requested_by(&mut op, self.serial);
+        let is_edge = was_wait && matches!(op.work, Work::Empty);
         let requested = requested.cannot(format_args!("enqueue {op}"))?;
         let recorded = match &op.work {
             Work::Record(event) => Some(event.clone()),
@@ -162,6 +161,9 @@ impl Recorder {
         if let Some(event) = recorded {
             let behind = state.top.frontier.clone();
             state.sides.note_record(event, behind);
+        } else if is_edge {
+            let index = state.top.frontier[0];
+            state.note_meeting(index);
         }
         Ok(self.id(number))
     }

@@ -107,7 +107,7 @@ impl Replay {
     }
 
     #[cold]
-    fn diverge(&mut self, own: &mut Program) {
+    pub(super) fn diverge(&mut self, own: &mut Program) {
         let (known, mut changes) = (&self.program, self.changes.drain(..).peekable());
         for index in 0..self.matched.take().unwrap_or(0) {
             let number = known.number(index);

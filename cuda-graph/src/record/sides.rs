@@ -119,7 +119,7 @@ impl Sides {
         let mut outcome = Ok(());
         for trap in self.traps.values_mut().filter(|it| it.capture.is_open()) {
             outcome = outcome.and(trap.capture.end().and_then(|mut graph| {
-if graph.node_count()? > 0 {
+                if graph.node_count()? > 0 {
                     return Err(Error::new(
                         ErrorKind::CaptureBroken,
                         "work was sent to the raw handle of a stream that records only ops; use `foreign`",

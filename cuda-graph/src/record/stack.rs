@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Recorder, Route};
 use crate::error::{Error, ErrorKind, Result};
-use crate::resource::StreamCore;
+use crate::resource::{RECORDING, StreamCore};
 
 thread_local! {
     /// It has no destructor, so it still works in those of other thread-locals. An empty stack holds
@@ -124,6 +124,7 @@ impl Pushed {
                 recorder: recorder.cloned(),
                 diverted: diverted.cloned(),
             });
+            recorder.inspect(|it| RECORDING.set(it.serial()));
             Self {
                 token: stack.tokens,
                 _thread: PhantomData,
@@ -137,6 +138,10 @@ impl Drop for Pushed {
         drop(with_stack(|Stack { frames, .. }| {
             let at = frames.iter().rposition(|it| it.token == self.token);
             let frame = at.map(|at| frames.remove(at));
+            if frame.as_ref().is_some_and(|it| it.recorder.is_some()) {
+                let newest = frames.iter().rev().find_map(|it| it.recorder.as_ref());
+                RECORDING.set(newest.map_or(0, |it| it.serial()));
+            }
             if frames.is_empty() {
                 frames.shrink_to_fit();
             }

@@ -1,8 +1,9 @@
 //! A kernel's function, and the edited copies of it that can start early.
 
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use cuda_graph_ptx::rewrite::wait::{self, Refusal, Trigger, Verdict};
 
@@ -10,6 +11,7 @@ use super::jit::Ptx;
 use crate::error::{Error, Result};
 use crate::order::Touch;
 use crate::raw::{Cluster, Geometry, Heap, Owner, RawFunction, RawModule};
+use crate::util::lock;
 
 /// Variables whose addresses are not known are ordered like one byte for each module, up here.
 const UNLOCATED: u64 = 3 << 62;
@@ -22,6 +24,8 @@ pub(crate) struct Code {
     ptx: Option<Ptx>,
     /// Whether other code has a handle, and so may set the attributes of a function at any time.
     exposed: AtomicBool,
+    /// By name, so that each lookup of a kernel has the copies that were compiled for it.
+    functions: Mutex<HashMap<String, Weak<Function>>>,
 }
 
 impl Code {
@@ -32,6 +36,7 @@ impl Code {
             heap: Arc::clone(heap),
             ptx: ptx.map(Ptx::new),
             exposed: false.into(),
+            functions: Mutex::default(),
         })
     }
 
@@ -42,6 +47,7 @@ impl Code {
             heap: Arc::clone(heap),
             ptx: ptx.map(Ptx::new),
             exposed: true.into(),
+            functions: Mutex::default(),
         })
     }
 
@@ -62,8 +68,17 @@ impl Code {
         let module = self
             .module()
             .ok_or_else(|| Error::invalid("the module is not ours"))?;
+        if let Some(known) = lock(&self.functions).get(name).and_then(Weak::upgrade) {
+            return Ok(known);
+        }
         let raw = module.function(&c_name(name)?)?;
-        Ok(Function::new(Arc::clone(self), raw, name.into()))
+        let new = Function::new(Arc::clone(self), raw, name.into());
+        let mut functions = lock(&self.functions);
+        // Another thread may have been quicker.
+        let place = functions.entry(name.into()).or_default();
+        let function = place.upgrade().unwrap_or_else(|| Arc::clone(&new));
+        *place = Arc::downgrade(&function);
+        Ok(function)
     }
 }
 

@@ -1,5 +1,6 @@
 //! An allocation, and ranges of it.
 
+use std::cell::Cell;
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::sync::{Arc, Mutex, Once, OnceLock};
@@ -8,6 +9,11 @@ use super::Context;
 use super::pinned::Gate;
 use crate::error::{Error, Result};
 use crate::raw::{Block, BlockKind, Owner, RawContext};
+
+thread_local! {
+    /// The serial of this thread's newest open recording, or 0.
+    pub(crate) static RECORDING: Cell<u64> = const { Cell::new(0) };
+}
 
 /// Memory that a copy can read or write: a [`Buffer`](crate::Buffer) or a
 /// [`PinnedBuffer`](crate::PinnedBuffer).
@@ -27,6 +33,8 @@ pub(crate) struct Memory {
     pub(super) exposed: Once,
     pub(crate) label: OnceLock<String>,
     pub(super) place: Place,
+    /// The serial of the recording during which we made and filled it, or 0.
+    pub(crate) made_in: u64,
 }
 
 pub(super) enum Place {
@@ -102,7 +110,9 @@ impl Span {
         place: Place,
     ) -> Self {
         let context = Arc::clone(context.raw());
+        let is_filled = block.is_some() && matches!(place, Place::Device);
         let memory = Memory {
+            made_in: if is_filled { RECORDING.get() } else { 0 },
             _block: block,
             _owner: owner,
             context,

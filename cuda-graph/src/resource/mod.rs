@@ -1,6 +1,7 @@
 //! What work uses: the context, memory, modules and events.
 
 mod buffer;
+mod companions;
 mod context;
 mod event;
 mod exposed;
@@ -16,9 +17,10 @@ pub use buffer::Buffer;
 pub use context::{Context, GraphMemory};
 pub use event::Event;
 
+pub(crate) use companions::{Companion, Companions};
 pub(crate) use function::{Code, Function};
 pub use memory::Storage;
-pub(crate) use memory::{Memory, Span};
+pub(crate) use memory::{Memory, RECORDING, Span};
 pub use module::Module;
 pub use pinned::{PinnedBuffer, PinnedGuard};
 pub(crate) use streams::StreamCore;

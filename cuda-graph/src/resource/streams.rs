@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread::ThreadId;
 use std::{iter, mem};
 
-use super::Context;
 use super::slots::Slots;
+use super::{Companions, Context};
 use crate::error::Result;
 use crate::raw::{self, Owned, RawStream};
 use crate::timeline::{Holders, Timeline, TimelineId};
@@ -21,6 +21,7 @@ use crate::util::lock;
 pub struct StreamCore {
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) slots: Arc<Slots>,
+    pub(crate) companions: Arc<Companions>,
     pub(crate) context: Context,
 }
 
@@ -111,6 +112,7 @@ impl Entry {
         let core = Arc::new(StreamCore {
             timeline,
             slots,
+            companions: Arc::default(),
             context: context.clone(),
         });
         self.core = Arc::downgrade(&core);

@@ -24,7 +24,7 @@ fn a_fork_and_a_join_each_end_a_stretch() {
         vec![3, 4],
         vec![5],
     ]);
-    let outline = Outline::new(&dag, &[Role::Work; 7]);
+    let outline = Outline::new(&dag, &[Role::Work; 7], &Default::default());
     assert_eq!(
         stretches(&outline),
         [vec![0, 1], vec![2, 3], vec![4], vec![5, 6]]
@@ -41,7 +41,11 @@ fn a_long_run_of_passages_leaves_one_edge() {
     let mut roles = vec![Role::Passage; COUNT as usize];
     (roles[0], roles[COUNT as usize - 1]) = (Role::Work, Role::Work);
     assert_eq!(
-        Vec::from_iter(Outline::new(&dag, &roles).order.edges()),
+        Vec::from_iter(
+            Outline::new(&dag, &roles, &Default::default())
+                .order
+                .edges()
+        ),
         [(0, 1)]
     );
 }
@@ -57,7 +61,7 @@ fn tasks_follow_exactly_the_work_that_their_ops_followed() {
         }));
         let kinds = [Role::Work, Role::Work, Role::Passage, Role::Leaf];
         let roles = Vec::from_iter((0..count).map(|_| kinds[rng.usize(..4)]));
-        let outline = Outline::new(&dag, &roles);
+        let outline = Outline::new(&dag, &roles, &Default::default());
         let (recorded, kept) = (Closure::of(&dag), Closure::of(&outline.order));
         for (second, &to) in outline.ops.iter().enumerate() {
             for (first, &from) in outline.ops.iter().enumerate() {

@@ -1,0 +1,149 @@
+//! Which raw stream a library is given, since it may keep a workspace for each.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use cuda_graph::{
+    Buffer, Context, Enqueue, EnqueueExt, Foreign, ForeignOutput, Graph, Op, OpId, Result, sys,
+};
+use cuda_graph_tests::fixture::{capture, setup};
+use cuda_graph_tests::{cases, host_driver, raw};
+
+const LEN: usize = 1 << 16;
+
+/// Copies by way of a workspace that it makes for each new stream.
+struct Library(Context, RefCell<HashMap<usize, Buffer<u32>>>);
+
+impl Library {
+    /// Gives the handle, and the op.
+    fn copy(
+        &self,
+        q: &mut impl Enqueue,
+        opaque: bool,
+        [from, to]: &[Buffer<u32>; 2],
+    ) -> Result<(usize, OpId)> {
+        let work = Foreign::new("copy").keep([from.clone(), to.clone()]);
+        // SAFETY: all three buffers have `LEN` elements, and the library outlives each test's launches.
+        let output = unsafe {
+            q.foreign(if opaque { work.opaque() } else { work }, |stream| {
+                let mut all = self.1.borrow_mut();
+                let workspace = all
+                    .entry(stream.addr())
+                    .or_insert_with(|| self.0.buffer_zeroed(LEN).unwrap());
+                raw::check(sys::cuMemcpyDtoDAsync_v2(
+                    workspace.as_raw(),
+                    from.as_raw(),
+                    4 * LEN,
+                    stream,
+                ));
+                raw::check(sys::cuMemcpyDtoDAsync_v2(
+                    to.as_raw(),
+                    workspace.as_raw(),
+                    4 * LEN,
+                    stream,
+                ));
+                Ok(stream.addr())
+            })
+        }?;
+        Ok((*output, ForeignOutput::id(&output)))
+    }
+}
+
+fn pair(ctx: &Context, value: u32) -> Result<[Buffer<u32>; 2]> {
+    Ok([ctx.buffer_from(&vec![value; LEN])?, ctx.buffer_zeroed(LEN)?])
+}
+
+fn joined_streams_get_different_handles_and_every_replay_is_right() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let (library, pairs) = (
+        Library(ctx.clone(), RefCell::default()),
+        [pair(&ctx, 1)?, pair(&ctx, 2)?],
+    );
+    let (side, event) = (ctx.stream()?, ctx.event()?);
+    for (opaque, joins) in [(false, true), (false, false), (true, true)] {
+        let mut side = &side;
+        let graph = capture(&mut stream, |q| {
+            q.enqueue(Op::record(&event))?;
+            side.enqueue(Op::wait(&event))?;
+            let handles = [
+                library.copy(q, opaque, &pairs[0])?.0,
+                library.copy(&mut side, opaque, &pairs[1])?.0,
+            ];
+            assert_ne!(handles[0], handles[1]);
+            if joins {
+                side.enqueue(Op::record(&event))?;
+                q.enqueue(Op::wait(&event))?;
+            }
+            Ok(())
+        })?;
+        let exec = graph.instantiate()?;
+        for replay in 0..40 {
+            if host_driver::is_present() {
+                host_driver::seed(replay);
+            }
+            exec.launch(&stream)?;
+            for (value, [_, to]) in (1..).zip(&pairs) {
+                assert!(stream.read(to)? == [value; LEN], "replay {replay}");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn calls_in_a_row_share_a_handle_and_so_do_later_forks_and_captures() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let (library, pair) = (Library(ctx.clone(), RefCell::default()), pair(&ctx, 1)?);
+    for opaque in [false, true, false, true] {
+        capture(&mut stream, |q| {
+            (0..5).try_for_each(|_| {
+                library.copy(q, opaque, &pair)?;
+                q.fork(|fork| {
+                    (0..3)
+                        .try_for_each(|_| fork.branch(|q| library.copy(q, opaque, &pair).map(drop)))
+                })
+            })
+        })?;
+    }
+    // One for each branch, and the capturing stream's own.
+    assert_eq!(library.1.borrow().len(), 4);
+    Ok(())
+}
+
+fn graphs_of_different_streams_have_different_handles_also_once_refreshed() -> Result<()> {
+    let ctx = Context::new(0)?;
+    let (library, pair) = (Library(ctx.clone(), RefCell::default()), pair(&ctx, 1)?);
+    for opaque in [false, true] {
+        let (mut execs, mut handles) = (Vec::new(), [Vec::new(), Vec::new()]);
+        for (mut stream, own) in [ctx.stream()?, ctx.stream()?].into_iter().zip(&mut handles) {
+            let graph = capture(&mut stream, |q| {
+                library.copy(q, opaque, &pair).map(|it| own.push(it.0))
+            })?;
+            let mut exec = graph.instantiate()?;
+            exec.refresh(|q| library.copy(q, opaque, &pair).map(|it| own.push(it.0)))?;
+            execs.push((exec, stream));
+        }
+        assert!(
+            handles[0].iter().all(|it| !handles[1].contains(it)),
+            "{handles:?}"
+        );
+    }
+    Ok(())
+}
+
+fn steps_recorded_side_by_side_have_different_handles() -> Result<()> {
+    let ctx = Context::new(0)?;
+    let (library, pair) = (Library(ctx.clone(), RefCell::default()), pair(&ctx, 1)?);
+    let mut graph = Graph::new(&ctx);
+    let mut record = |after: &[OpId]| graph.record(after, |q| library.copy(q, true, &pair));
+    let (first, beside) = (record(&[])?, record(&[])?);
+    assert_ne!(first.0, beside.0);
+    assert_eq!(record(&[beside.1])?.0, beside.0);
+    Ok(())
+}
+
+cases![
+    joined_streams_get_different_handles_and_every_replay_is_right,
+    calls_in_a_row_share_a_handle_and_so_do_later_forks_and_captures,
+    graphs_of_different_streams_have_different_handles_also_once_refreshed,
+    steps_recorded_side_by_side_have_different_handles,
+];

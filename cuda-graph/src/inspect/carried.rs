@@ -1,0 +1,119 @@
+//! Finds the buffers that a step makes afresh for each eager run, but that a graph has only once.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::op::{Builtin, Op, Program, Value, Work};
+use crate::resource::{Memory, Span};
+
+/// Addresses, as ranges that neither overlap nor touch, by their starts.
+#[derive(Default)]
+struct Ranges(BTreeMap<u64, u64>);
+
+impl Ranges {
+    fn insert(&mut self, Range { mut start, mut end }: Range<u64>) {
+        while let Some((&from, &to)) = self.0.range(..=end).next_back().filter(|it| *it.1 >= start)
+        {
+            self.0.remove(&from);
+            (start, end) = (start.min(from), end.max(to));
+        }
+        self.0.insert(start, end);
+    }
+
+    fn covers(&self, range: &Range<u64>) -> bool {
+        self.0
+            .range(..=range.start)
+            .next_back()
+            .is_some_and(|(_, &end)| end >= range.end)
+    }
+
+    fn meets(&self, range: &Range<u64>) -> bool {
+        self.0
+            .range(..range.end)
+            .next_back()
+            .is_some_and(|(_, &end)| end > range.start)
+    }
+}
+
+#[derive(Default)]
+struct Search<'a> {
+    serials: HashSet<u64>,
+    /// What has been overwritten by now, for the top level and each open conditional.
+    overwritten: Vec<Ranges>,
+    written: Ranges,
+    /// The reads of what a buffer held before the graph ran.
+    early_reads: Vec<(&'a Op, &'a Span)>,
+}
+
+/// Each buffer that was made while `program` was recorded, and of which it may read bytes before it
+/// writes them. With it comes the first op that does.
+pub(super) fn buffers(program: &Program) -> Vec<(&Op, &Memory)> {
+    let mut search = Search::default();
+    search.serials.extend(program.serials());
+    search.overwritten.push(Ranges::default());
+    program.ops().for_each(|op| search.visit(op));
+    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    for (op, span) in search.early_reads {
+        if search.written.meets(&(span.address..span.end()))
+            && seen.insert(Arc::as_ptr(&span.memory))
+        {
+            found.push((op, &*span.memory));
+        }
+    }
+    found
+}
+
+impl<'a> Search<'a> {
+    fn visit(&mut self, op: &'a Op) {
+        if op.nested().is_none() {
+            return self.note_accesses(op);
+        }
+        op.control()
+            .iter()
+            .flat_map(|it| &it.head)
+            .for_each(|head| self.note_accesses(head));
+        for body in op.bodies() {
+            self.serials.extend(body.serials());
+            self.overwritten
+                .extend(op.control().map(|_| Ranges::default()));
+            body.ops().for_each(|op| self.visit(op));
+            self.overwritten.pop_if(|_| op.control().is_some());
+        }
+    }
+
+    fn note_accesses(&mut self, op: &'a Op) {
+        let mut accesses = Vec::new();
+        op.own_spans(|span, writes| {
+            // A loop sets its own count before it reads it.
+            let is_count = writes && Builtin::is_loop_turn(op);
+            if span.bytes > 0 && !is_count && self.serials.contains(&span.memory.made_in) {
+                accesses.push((span, writes, writes && only_writes(op, span)));
+            }
+        });
+        for &(span, _, only_writes) in &accesses {
+            let range = span.address..span.end();
+            if !only_writes && !self.overwritten.iter().any(|it| it.covers(&range)) {
+                self.early_reads.push((op, span));
+            }
+        }
+        for (span, _, only_writes) in accesses.into_iter().filter(|it| it.1) {
+            self.written.insert(span.address..span.end());
+            if let Some(level) = self.overwritten.last_mut().filter(|_| only_writes) {
+                level.insert(span.address..span.end());
+            }
+        }
+    }
+}
+
+/// Whether `span`, which `op` writes, is the target of a copy or a fill, or an `Out` argument.
+fn only_writes(op: &Op, span: &Span) -> bool {
+    let is_it = |other: &Span| std::ptr::eq(other, span);
+    match &op.work {
+        Work::Copy(copy) => is_it(&copy.to),
+        Work::Fill(fill) => is_it(&fill.to),
+        Work::Kernel(call) => (call.args.iter())
+            .any(|arg| matches!(&arg.0, Value::Memory { span, reads: false, .. } if is_it(span))),
+        _ => false,
+    }
+}
