@@ -7,9 +7,6 @@ use crate::order::{Footprints, Touch};
 use crate::raw::Transfer;
 use crate::resource::{Memory, Span};
 
-/// A 2-D copy of more rows counts as touching its gaps too, which bounds the memory for its ranges.
-const MAX_LISTED_ROWS: usize = 1 << 16;
-
 impl Op {
     /// Visits the memory that this op itself names, each with whether it is written.
     #[inline]
@@ -56,29 +53,20 @@ impl Op {
         self.walk(&mut |op| {
             // A 2-D copy does not touch the gaps in its two spans, which come first.
             let mut skipped = 0;
-            if let Work::Copy(copy) = &op.work
-                && let transfer = copy.transfer()
-                && transfer.rows <= MAX_LISTED_ROWS
-            {
-                all.extend(rows_of(&transfer, false).chain(rows_of(&transfer, true)));
+            if let Work::Copy(copy) = &op.work {
+                for writes in [false, true] {
+                    add_side(&copy.transfer(), writes, all);
+                }
                 skipped = 2;
             }
             op.own_spans(|span, writes| match skipped {
-                0 => all.push(Touch {
-                    start: span.address,
-                    end: span.end(),
-                    writes,
-                }),
+                0 => all.push(Touch::new(span.address..span.end(), writes)),
                 _ => skipped -= 1,
             });
             // A condition is ordered like a byte, at an address that no memory has.
             all.extend(op.own_conditions().map(|(condition, writes)| {
                 let start = (1 << 63) + condition.symbol;
-                Touch {
-                    start,
-                    end: start + 1,
-                    writes,
-                }
+                Touch::new(start..start + 1, writes)
             }));
         });
     }
@@ -122,6 +110,24 @@ impl Op {
     }
 }
 
+/// Appends what a copy writes, or what it reads.
+fn add_side(transfer: &Transfer, writes: bool, all: &mut Vec<Touch>) {
+    let side = if writes { transfer.to } else { transfer.from };
+    match (u32::try_from(transfer.width), u32::try_from(side.pitch)) {
+        (Ok(width), Ok(pitch)) => {
+            all.push(Touch::rows(
+                side.address,
+                transfer.rows as u64,
+                width,
+                pitch,
+                writes,
+            ));
+        }
+        // Rows that lie 4 GiB apart are few.
+        _ => all.extend(rows_of(transfer, writes)),
+    }
+}
+
 /// The rows that a copy writes, or those that it reads.
 pub(super) fn rows_of(transfer: &Transfer, writes: bool) -> impl Iterator<Item = Touch> + use<> {
     let (side, width) = (
@@ -130,10 +136,6 @@ pub(super) fn rows_of(transfer: &Transfer, writes: bool) -> impl Iterator<Item =
     );
     (0..transfer.rows).map(move |row| {
         let start = side.address + (row * side.pitch) as u64;
-        Touch {
-            start,
-            end: start + width,
-            writes,
-        }
+        Touch::new(start..start + width, writes)
     })
 }

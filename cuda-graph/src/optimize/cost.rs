@@ -34,7 +34,7 @@ pub(super) struct Estimate {
 
 impl Estimate {
     pub(super) fn of(op: &Op, touches: &[Touch], device: &Device) -> Self {
-        let sizes = touches.iter().map(|touch| touch.end - touch.start);
+        let sizes = touches.iter().map(Touch::bytes);
         let declared = sizes.fold(0, u64::saturating_add).min(1 << 40);
         let (start, bytes, rate) = match (op.form(), op.kernel()) {
             (Form::Kernel, Some(call)) => {

@@ -90,11 +90,8 @@ impl<'a> Facts<'a> {
             let Some(call) = op.kernel() else { return };
             let kernel = self.kernels.get(&Arc::as_ptr(&call.function));
             all.extend(kernel.iter().flat_map(|kernel| &kernel.variables));
-            all.extend(op.undeclared_buffers().iter().map(|memory| Touch {
-                start: memory.address,
-                end: memory.end(),
-                writes: true,
-            }));
+            let buffers = op.undeclared_buffers().into_iter();
+            all.extend(buffers.map(|it| Touch::new(it.address..it.end(), true)));
         });
     }
 }

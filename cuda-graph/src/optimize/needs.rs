@@ -68,11 +68,8 @@ impl Needs {
         for op in (0..self.outline.work).map(|task| self.op(program, task)) {
             let is_unknown = |op: &Op| op.is_opaque() || op.kind == OpKind::Host;
             if !matches!(op.kind, OpKind::Record | OpKind::Wait) {
-                touches.push(Touch {
-                    start: EVERYTHING,
-                    end: EVERYTHING + 1,
-                    writes: op.find(is_unknown).is_some(),
-                });
+                let writes = op.find(is_unknown).is_some();
+                touches.push(Touch::new(EVERYTHING..EVERYTHING + 1, writes));
             }
             op.touches(&mut touches);
             footprints.push(touches.drain(..), false);

@@ -116,9 +116,10 @@ fn keeps_stretches(needs: &Needs, dag: &Dag) -> bool {
     }
     // Each stretch gets addresses of its own, so that one check sees no conflict between two. Its
     // byte 0 is written by the ops that keep their place, and read by the rest.
+    let footprints = needs.footprints.flat();
     let touches_of = |task: usize| {
         let stretch = outline.stretch_of(task);
-        let touches = needs.footprints.touches(task).iter();
+        let touches = footprints.touches(task).iter();
         let own = touches.map(|touch| ([touch.start + 1, touch.end + 1], touch.writes));
         let all = own.chain([([0, 1], needs.is_fixed(task))]);
         all.map(move |(ends, writes)| (ends.map(|end| (stretch, end)), writes))
@@ -130,7 +131,7 @@ fn keeps_stretches(needs: &Needs, dag: &Dag) -> bool {
     for task in 0..outline.work {
         let touches = touches_of(task).map(|(range, writes)| {
             let [start, end] = range.map(|end| ends.partition_point(|&it| it < end) as u64);
-            Touch { start, end, writes }
+            Touch::new(start..end, writes)
         });
         ops.push(touches, false);
         required.push([outline.entries(task), needs.requested.preds(task)].concat());

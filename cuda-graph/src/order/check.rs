@@ -27,7 +27,7 @@ pub(crate) struct Race {
 /// racing pair: of a thousand unordered writers of one buffer, it may name only neighbours.
 /// Barrier flags play no part.
 pub(crate) fn races(ops: &Footprints, dag: &Dag, limit: usize) -> Vec<Race> {
-    let mut found = Vec::new();
+    let (ops, mut found) = (&*ops.flat(), Vec::new());
     let mut note = |first: usize, second: usize| {
         if found.len() == limit {
             return ControlFlow::Break(());
@@ -51,6 +51,7 @@ pub(crate) fn races(ops: &Footprints, dag: &Dag, limit: usize) -> Vec<Race> {
 
 /// Whether `dag` orders every conflict, every requested edge, and every barrier against everything.
 pub(crate) fn covers(ops: &Footprints, requested: &Dag, dag: &Dag) -> bool {
+    let ops = &*ops.flat();
     let bottlenecks = dag.bottlenecks(ops.len());
     let mut give_up = |_, _| ControlFlow::Break(());
     (0..ops.len()).all(|op| bottlenecks[op] || !ops.is_barrier(op))

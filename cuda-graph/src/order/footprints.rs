@@ -1,6 +1,9 @@
 //! The memory that each op touches.
 
+use std::borrow::Cow;
 use std::ops::Range;
+
+use super::strides::Repeats;
 
 /// A half-open range of device addresses that an op reads or writes. It may be empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,11 +11,51 @@ pub(crate) struct Touch {
     pub(crate) start: u64,
     pub(crate) end: u64,
     pub(crate) writes: bool,
+    /// If this is not 0, the touch is strided: of each `pitch` bytes, it has the first `width`.
+    pub(super) pitch: u32,
+    pub(super) width: u32,
 }
 
 impl Touch {
-    /// Whether the two share a byte that at least one of them writes.
-    pub(super) fn conflicts_with(&self, other: &Self) -> bool {
+    pub(crate) fn new(range: Range<u64>, writes: bool) -> Self {
+        Self {
+            start: range.start,
+            end: range.end,
+            writes,
+            pitch: 0,
+            width: 0,
+        }
+    }
+
+    /// `count` rows, at least one, that do not overlap.
+    pub(crate) fn rows(start: u64, count: u64, width: u32, pitch: u32, writes: bool) -> Self {
+        let end = start + (count - 1) * u64::from(pitch) + u64::from(width);
+        let whole = Self::new(start..end, writes);
+        match count > 1 && width < pitch {
+            true => Self {
+                pitch,
+                width,
+                ..whole
+            },
+            false => whole,
+        }
+    }
+
+    /// How many bytes it touches.
+    pub(crate) fn bytes(&self) -> u64 {
+        let extent = self.end - self.start;
+        match self.pitch {
+            0 => extent,
+            pitch => extent.div_ceil(pitch.into()) * u64::from(self.width),
+        }
+    }
+
+    fn is_strided(&self) -> bool {
+        self.pitch > 0
+    }
+
+    /// Whether the two, which are not strided, share a byte that at least one of them writes.
+    fn conflicts_with(&self, other: &Self) -> bool {
         (self.writes || other.writes) && self.start.max(other.start) < self.end.min(other.end)
     }
 }
@@ -67,12 +110,30 @@ impl Footprints {
         &self.touches[offset(ops.start)..offset(ops.end)]
     }
 
-    /// A touch of each op such that the two conflict, if there are any.
+    /// The same ops with the same conflicts, but with some of its rows for each strided touch.
+    pub(crate) fn flat(&self) -> Cow<'_, Self> {
+        if !self.touches.iter().any(Touch::is_strided) {
+            return Cow::Borrowed(self);
+        }
+        let (repeats, mut flat) = (Repeats::among(&self.touches), Self::default());
+        for op in 0..self.len() {
+            let rows = self.touches(op).iter().flat_map(|&it| repeats.rows_of(it));
+            flat.push(rows, self.is_barrier(op));
+        }
+        Cow::Owned(flat)
+    }
+
+    /// A touch or a row of each op such that the two conflict, if there are any.
     pub(crate) fn conflict(&self, first: usize, second: usize) -> Option<(Touch, Touch)> {
         /// Up to this many pairs, trying each beats sorting.
         const FEW_PAIRS: usize = 4096;
         let (earlier, later) = (self.touches(first), self.touches(second));
-        if earlier.len().saturating_mul(later.len()) > FEW_PAIRS {
+        if earlier.iter().chain(later).any(Touch::is_strided) {
+            let mut pair = Self::default();
+            pair.push(earlier.iter().copied(), false);
+            pair.push(later.iter().copied(), false);
+            return pair.flat().conflict(0, 1);
+        } else if earlier.len().saturating_mul(later.len()) > FEW_PAIRS {
             return sweep_for_conflict([earlier, later]);
         }
         earlier.iter().find_map(|early| {

@@ -44,7 +44,8 @@ pub(super) struct Hazards {
 }
 
 impl Hazards {
-    /// Finds the conflicts and requested edges within `run`. Barrier flags play no part.
+    /// Finds the conflicts and requested edges within `run`. `ops` must be [flat](Footprints::flat).
+    /// Barrier flags play no part.
     pub(super) fn find(ops: &Footprints, requested: &Dag, run: Range<usize>) -> Self {
         let (spans, cell_count) = split_into_cells(ops.touches_of(run.clone()));
         let mut tracker = Tracker {

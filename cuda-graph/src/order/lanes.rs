@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use super::dag::narrow;
-use super::footprints::Footprints;
+use super::footprints::{Footprints, Touch};
 use super::hazards::Hazards;
 
 /// Costs count the time that moving this many bytes takes.
@@ -138,6 +138,6 @@ const NO_LANE: u8 = u8::MAX;
 
 /// A rough running time, capped so that no sum of them overflows.
 fn cost(ops: &Footprints, op: usize) -> u64 {
-    let sizes = ops.touches(op).iter().map(|touch| touch.end - touch.start);
+    let sizes = ops.touches(op).iter().map(Touch::bytes);
     LAUNCH_COST + (sizes.fold(0, u64::saturating_add) / BYTES_PER_COST).min(1 << 30)
 }

@@ -11,6 +11,7 @@ mod lanes;
 mod outline;
 mod reach;
 mod schedule;
+mod strides;
 #[cfg(test)]
 mod tests;
 

@@ -24,7 +24,7 @@ pub(crate) struct Schedule {
 /// `lanes` is brought into `1..=64`.
 pub(crate) fn schedule(ops: &Footprints, requested: &Dag, lanes: usize) -> Schedule {
     let lanes = lanes.clamp(1, MAX_LANES);
-    let hazards = Hazards::find(ops, requested, 0..ops.len());
+    let hazards = Hazards::find(&ops.flat(), requested, 0..ops.len());
     let mut order = Order {
         dealer: Dealer::new(ops, &hazards, lanes),
         clocks: Vec::with_capacity(ops.len() * lanes),

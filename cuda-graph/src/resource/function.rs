@@ -170,11 +170,7 @@ impl Function {
                     .module_number()
                     .map(|it| UNLOCATED + it..UNLOCATED + it + 1)?,
             };
-            Ok(Touch {
-                start: range.start,
-                end: range.end,
-                writes,
-            })
+            Ok(Touch::new(range, writes))
         };
         match ptx.analysis().ok().and_then(|it| it.variables(&self.name)) {
             Some(uses) => (uses.iter().map(|it| touch(Some(&it.name), it.may_write))).collect(),

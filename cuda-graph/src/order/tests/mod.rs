@@ -3,17 +3,14 @@
 mod check;
 mod outline;
 mod schedule;
+mod strides;
 
 use fastrand::Rng;
 
 use super::{Dag, Footprints, Touch};
 
 fn read(start: u64, size: u64) -> Touch {
-    Touch {
-        start,
-        end: start + size,
-        writes: false,
-    }
+    Touch::new(start..start + size, false)
 }
 
 fn write(start: u64, size: u64) -> Touch {
