@@ -14,6 +14,7 @@ pub struct Usage {
 
 thread_local! {
     static USAGE: Cell<Usage> = const { Cell::new(Usage { allocations: 0, bytes: 0 }) };
+    static ALLOCATED: Cell<usize> = const { Cell::new(0) };
 }
 
 /// The bytes that all threads have allocated, less those that they have freed.
@@ -22,6 +23,12 @@ pub static LIVE_BYTES: AtomicIsize = AtomicIsize::new(0);
 /// The calling thread's usage so far.
 pub fn usage() -> Usage {
     USAGE.get()
+}
+
+/// The bytes that the calling thread allocates in `body`, whether it frees them again or not.
+pub fn allocated_in<T>(body: impl FnOnce() -> T) -> (T, usize) {
+    let before = ALLOCATED.get();
+    (body(), ALLOCATED.get() - before)
 }
 
 fn count(allocations: u64, bytes: isize) {
@@ -41,6 +48,7 @@ static ALLOCATOR: Counting = Counting;
 // SAFETY: the system's allocator does the work, and counting neither allocates nor panics.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + layout.size());
         count(1, layout.size() as isize);
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }

@@ -1,10 +1,22 @@
 //! One call does the same work beside ten times as many of its kind.
 
-use cuda_graph::{Context, Enqueue, ErrorKind, Graph, Op, Result, Update};
-use cuda_graph_tests::fixture::{assert_refused, setup};
+use cuda_graph::{
+    Buffer, Condition, Context, Enqueue, EnqueueExt, ErrorKind, Graph, Op, OpKind, Result, Rows,
+    Update,
+};
+use cuda_graph_tests::fixture::{assert_refused, capture, setup};
 use cuda_graph_tests::{cases, host_driver};
 
-use crate::counting::usage;
+use crate::counting::{allocated_in, usage};
+use crate::limits::{Nesting, children, nest};
+
+/// `bytes_for` tells what some work of a size allocates. A table that doubles can be half empty.
+#[track_caller]
+fn assert_near_linear(size: usize, bytes_for: impl Fn(usize) -> Result<usize>) -> Result<()> {
+    let (small, large) = (bytes_for(size)?, bytes_for(10 * size)?);
+    assert!(large <= 20 * small, "{small} bytes became {large}");
+    Ok(())
+}
 
 /// Points each of `count` copies at other pinned memory, and gives the allocations for each.
 fn set_pinned_copies(count: usize) -> Result<u64> {
@@ -74,7 +86,156 @@ fn making_a_stream_calls_the_driver_no_more_among_ten_times_as_many() -> Result<
     Ok(())
 }
 
+fn extending_a_graph_by_a_condition_allocates_no_more_among_ten_times_as_many() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    assert_near_linear(100, |count| {
+        let (x, mut graph) = (ctx.buffer_zeroed(1)?, Graph::new(&ctx));
+        let conditions = Vec::from_iter((0..count).map(|at| Condition::new(at as u32 % 2)));
+        let (mut last, add) = (None, basic.add(&x, 1));
+        let mut branch_on = |condition: &Condition| {
+            let id = graph.record(last.as_slice(), |q| {
+                q.if_then(condition, |q| q.enqueue(add.clone()))
+            });
+            id.map(|id| last = Some(id))
+        };
+        let (recorded, bytes) = allocated_in(|| conditions.iter().try_for_each(&mut branch_on));
+        recorded?;
+        let again = branch_on(&conditions[count / 2]);
+        assert_refused(again, ErrorKind::InvalidInput, &["already decides"]);
+        graph.instantiate()?.launch(&stream)?;
+        assert_eq!(stream.read(&x)?, [count as u32 / 2]);
+        Ok(bytes)
+    })
+}
+
+fn recording_an_event_allocates_no_more_among_ten_times_as_many() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let mut bytes = Vec::new();
+    for count in [100, 1000] {
+        let events: Vec<_> = (0..count).map(|_| ctx.event()).collect::<Result<_>>()?;
+        let (graph, allocated) = allocated_in(|| {
+            capture(&mut stream, |q| {
+                let ops = events.iter().map(Op::record);
+                let mut ops = ops.chain(events.iter().map(Op::wait));
+                ops.try_for_each(|op| q.enqueue(op).map(drop))
+            })
+        });
+        // Each wait has found its own record, and has become an edge from it.
+        let graph = graph?;
+        let (nodes, edges) = (graph.nodes(), graph.edges());
+        for (record, wait) in nodes.iter().zip(&nodes[count..]) {
+            let pair = (record.id(), wait.id());
+            assert_eq!(wait.kind(), OpKind::Empty);
+            assert!(edges.iter().any(|it| (it.source(), it.target()) == pair));
+        }
+        bytes.push(allocated);
+    }
+    assert!(bytes[1] <= 20 * bytes[0], "{bytes:?}");
+    Ok(())
+}
+
+/// A fork that fills each cell of `first`, and then one that copies them to `second`, backwards.
+fn two_forks(q: &mut impl Enqueue, [first, second]: &[Buffer<u32>; 2], from: u32) -> Result<()> {
+    let width = first.len();
+    let mut fork = |op: &dyn Fn(usize) -> Result<Op>| {
+        q.fork(|fork| (0..width).try_for_each(|at| fork.branch(|q| q.enqueue(op(at)?).map(drop))))
+    };
+    fork(&|at| Ok(Op::fill(&first.slice(at..=at)?, from + at as u32)))?;
+    fork(&|at| {
+        let opposite = width - 1 - at;
+        let to = second.slice(opposite..=opposite)?;
+        Ok(Op::copy(&first.slice(at..=at)?, &to))
+    })
+}
+
+fn two_wide_forks_meet_in_one_op_and_narrow_ones_directly() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    for (width, joins, edges) in [
+        (32, 0, 32 * 32),
+        (100, 1, 34 * 100 - 32),
+        (1000, 1, 34 * 1000 - 32),
+    ] {
+        let cells = [ctx.buffer_zeroed(width)?, ctx.buffer_zeroed(width)?];
+        let graph = capture(&mut stream, |q| two_forks(q, &cells, 0))?;
+        assert_eq!(graph.nodes().len(), 2 * width + joins);
+        assert_eq!(graph.edges().len(), edges);
+        assert_eq!(graph.validate().errors(), []);
+        let graph = graph.optimize()?;
+        assert!(graph.edges().len() <= edges);
+
+        let mut exec = graph.instantiate()?;
+        let update = exec.refresh(|q| two_forks(q, &cells, 7))?;
+        assert!(matches!(update, Update::Updated { .. }), "{update}");
+        exec.launch(&stream)?;
+        let expected = Vec::from_iter((7..7 + width as u32).rev());
+        assert_eq!(stream.read(&cells[1])?, expected);
+    }
+    Ok(())
+}
+
+fn refreshing_a_body_allocates_no_more_at_ten_times_the_depth() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    assert_near_linear(20, |depth| {
+        let (x, mut graph) = (ctx.buffer_zeroed(1)?, Graph::new(&ctx));
+        let levels = Nesting::mixed(&ctx, depth)?;
+        graph.record(&[], |q| nest(q, &levels, &basic.add(&x, 1)))?;
+        let mut exec = graph.instantiate()?;
+        let (update, bytes) =
+            allocated_in(|| exec.refresh(|q| nest(q, &levels, &basic.add(&x, 5))));
+        assert!(matches!(update?, Update::Updated { nodes: 1, .. }));
+        exec.launch(&stream)?;
+        assert_eq!(stream.read(&x)?, [5]);
+        Ok(bytes)
+    })
+}
+
+fn nesting_a_child_allocates_no_more_at_ten_times_the_depth() -> Result<()> {
+    let ctx = Context::new(0)?;
+    assert_near_linear(20, |depth| {
+        let (graph, bytes) = allocated_in(|| children(&ctx, depth, Op::empty()));
+        assert_eq!(graph?.nodes().len(), depth + 1);
+        Ok(bytes)
+    })
+}
+
+fn columns_of_any_height_cost_the_same_and_race_only_where_they_meet() -> Result<()> {
+    const COLUMNS: usize = 10;
+    let ctx = Context::new(0)?;
+    let bytes_for = |rows: usize| -> Result<usize> {
+        let (from, to) = (
+            ctx.buffer_zeroed::<u8>(rows)?,
+            ctx.buffer_zeroed(rows * COLUMNS)?,
+        );
+        let (shape, mut graph) = (Rows::new(rows, 1).pitches(1, COLUMNS), Graph::new(&ctx));
+        for column in 0..COLUMNS {
+            graph.add(Op::copy_2d(&from, &to.slice(column..)?, shape), &[])?;
+        }
+        let (optimized, bytes) = allocated_in(|| {
+            assert_eq!(graph.validate().errors(), []);
+            graph.try_clone().and_then(|it| Ok(it.optimize()?))
+        });
+        assert_eq!(optimized?.edges(), []);
+
+        let cell = rows / 2 * COLUMNS + 3;
+        let fill = graph.add(Op::fill(&to.slice(cell..=cell)?, 1), &[])?;
+        let found = graph.validate();
+        assert_eq!(found.errors().len(), 1, "{found}");
+        assert_eq!(found.errors()[0].ops(), [graph.nodes()[3].id(), fill]);
+        assert_eq!(found.errors()[0].bytes(), Some(cell..cell + 1));
+        Ok(bytes)
+    };
+    let (low, high) = (bytes_for(32_768)?, bytes_for(327_680)?);
+    assert!(high <= low && low < 1 << 20, "{low} bytes became {high}");
+    Ok(())
+}
+
 cases![
+    extending_a_graph_by_a_condition_allocates_no_more_among_ten_times_as_many,
+    recording_an_event_allocates_no_more_among_ten_times_as_many,
+    two_wide_forks_meet_in_one_op_and_narrow_ones_directly,
+    refreshing_a_body_allocates_no_more_at_ten_times_the_depth,
+    nesting_a_child_allocates_no_more_at_ten_times_the_depth,
+    columns_of_any_height_cost_the_same_and_race_only_where_they_meet,
     setting_a_pinned_copy_allocates_no_more_among_ten_times_as_many,
     pinned_memory_guards_an_exec_until_its_last_copy_is_replaced,
     making_a_stream_calls_the_driver_no_more_among_ten_times_as_many: HostDriver,

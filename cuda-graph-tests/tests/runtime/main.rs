@@ -16,6 +16,7 @@ mod first_use;
 mod growth;
 mod holding;
 mod images;
+mod limits;
 mod ops;
 mod ownership;
 mod pinned;
@@ -44,6 +45,7 @@ fn main() -> std::process::ExitCode {
         queries::cases(),
         first_use::cases(),
         growth::cases(),
+        limits::cases(),
         callbacks::cases(),
         allocations::cases(),
         failures::cases(),

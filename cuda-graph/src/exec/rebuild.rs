@@ -10,7 +10,7 @@ use super::{GraphExec, Update};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
 use crate::lower::{Lowered, Site};
-use crate::op::{Change, Form, Op, Program};
+use crate::op::{Change, Form, Op, Program, limits};
 use crate::optimize::optimize;
 use crate::order;
 use crate::raw;
@@ -157,6 +157,7 @@ impl GraphExec {
 
     /// Replaces the exec by one of a graph of any shape.
     pub(super) fn rebuild_from(&mut self, mut graph: Graph, reason: String) -> Result<Update> {
+        limits::check_size(graph.program.size())?;
         let options = self.graph.plan.choices().map(|choices| choices.options);
         if let Some(options) =
             options.filter(|_| !graph.plan.is_optimized() && graph.program.in_place().is_none())
@@ -177,6 +178,7 @@ impl GraphExec {
     fn rebuild_with(&mut self, program: Arc<Program>, reason: String) -> Result<Update> {
         let refuse = |error: Error| Error::new(ErrorKind::UpdateRefused, &reason).note(error);
         program.check_lowerable().map_err(refuse)?;
+        limits::check_size(program.recount())?;
         let mut graph = Graph {
             program,
             ..self.graph.twin()

@@ -1,5 +1,6 @@
 //! Changing an exec op by op.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::{fmt, mem};
 
@@ -46,10 +47,9 @@ impl fmt::Display for Update {
 
 /// Refuses a second capture in which foreign work that had been recorded in place recorded nothing.
 fn check_none_escaped(old: &Program, new: &Program) -> Result<()> {
-    let was_in_place = |new: &Op| {
-        let mut ops = old.ops();
-        ops.any(|old| old.form() == Form::InPlace && old.label == new.label)
-    };
+    let in_place = old.ops().filter(|op| op.form() == Form::InPlace);
+    let labels: HashSet<_> = in_place.map(|op| op.label.as_deref()).collect();
+    let was_in_place = |op: &Op| labels.contains(&op.label.as_deref());
     let is_missing = |op: &&Op| op.foreign().is_some() && op.form() == Form::Empty;
     match new.ops().filter(is_missing).find(|op| was_in_place(op)) {
         None => Ok(()),
@@ -195,8 +195,9 @@ impl GraphExec {
             );
             return Err(Error::new(ErrorKind::UpdateRefused, message));
         }
-        if op.nested().is_some() && site.is_in_body() {
-            op.check_fits_body().cannot(format_args!("set {op}"))?;
+        if op.nested().is_some() {
+            let fits = self.graph.program.check_fits_at(id.number, &op);
+            fits.cannot(format_args!("set {op}"))?;
         }
         self.replace(&mut [(id.number, op)])
     }

@@ -7,7 +7,7 @@ use cuda_graph_sys::CUstream;
 
 use super::{Foreign, ForeignOutput, Fork, Graph, Recording, Scope};
 use crate::error::{BoxError, Error, Result};
-use crate::op::{Builtin, Condition, Control, Nested, Op, OpId, OpKind, Program, Work};
+use crate::op::{Builtin, Condition, Control, Nested, Op, OpId, OpKind, Program, Work, limits};
 use crate::raw::Branching;
 use crate::record::stack::Pushed;
 use crate::record::{Enqueue, Route};
@@ -132,7 +132,7 @@ pub trait EnqueueExt: Enqueue {
     }
 
     /// Runs the case that the condition counts to, or none if it is `cases` or more. `case` is
-    /// called with each number below `cases`.
+    /// called with each number below `cases`, which is from 1 to 65,536.
     #[doc(alias = "CU_GRAPH_COND_TYPE_SWITCH")]
     fn switch<R>(
         &mut self,
@@ -140,9 +140,7 @@ pub trait EnqueueExt: Enqueue {
         cases: u32,
         mut case: impl FnMut(&mut Scope<'_>, u32) -> Result<R>,
     ) -> Result<OpId> {
-        if cases == 0 {
-            return Err(Error::invalid("cannot enqueue a switch with no cases"));
-        }
+        limits::check_cases(cases)?;
         conditional(self, |within| {
             let bodies = || {
                 (0..cases)
@@ -163,32 +161,13 @@ pub trait EnqueueExt: Enqueue {
         body: impl FnOnce(&mut Scope<'_>) -> Result<R>,
     ) -> Result<OpId> {
         conditional(self, |within| {
-            let (condition, value) = condition.parts().cannot("enqueue a loop")?;
             let context = within.context();
-            let turn = |first| {
-                Builtin::loop_turn(
-                    context,
-                    condition,
-                    value,
-                    &limit.state,
-                    limit.max_turns,
-                    first,
-                )
-            };
-            let head = prepared(context, turn(true)).cannot("enqueue a loop")?;
+            let control = loop_control(context, condition, limit).cannot("enqueue a loop")?;
             let body = within.record(|q| {
                 body(q)?;
-                q.enqueue(turn(false)?)
-            })?;
-            check_limit_unshared(&body, limit)?;
-            Ok(control_op(
-                Control {
-                    branching: Branching::While,
-                    condition,
-                    head: Some(head),
-                },
-                vec![body],
-            ))
+                end_turn(q, condition, limit)
+            });
+            body.and_then(|body| loop_op(*control, body))
         })
     }
 
@@ -253,9 +232,18 @@ fn conditional<Q: Enqueue + ?Sized>(
     build: impl FnOnce(&Within<'_>) -> Result<Op>,
 ) -> Result<OpId> {
     let stream = queue.core();
-    if let Some(route) = &queue.route() {
-        return Within { stream, route }.push(|it| build(it));
+    match &queue.route() {
+        Some(route) => Within { stream, route }.push(|it| build(it)),
+        None => run_at_once(queue, build),
     }
+}
+
+/// Like [`conditional`], on a stream that is not recording.
+fn run_at_once<Q: Enqueue + ?Sized>(
+    queue: &mut Q,
+    build: impl FnOnce(&Within<'_>) -> Result<Op>,
+) -> Result<OpId> {
+    let stream = queue.core();
     let priority = stream
         .timeline
         .priority()
@@ -264,32 +252,73 @@ fn conditional<Q: Enqueue + ?Sized>(
     let route = &recording.route;
     Within { stream, route }.push(|it| build(it))?;
     let graph = Graph::from_recorded(queue.context(), recording.finish()?);
-    queue.enqueue(Op::child(&graph).label("control flow"))
+    // This level is ours, so it does not count against the limit on depth.
+    let work = Work::Nested(Nested::new(None, vec![Program::clone(&graph.program)]));
+    queue.enqueue(Op::new(OpKind::Child, work).label("control flow"))
 }
 
+// The functions that call a body's closure are on the stack once for each level of nesting. So they
+// leave the making of ops to others, and hold a `Control` in a box.
 fn branch(
     context: &Context,
     branching: Branching,
     condition: &impl Predicate,
     bodies: impl FnOnce() -> Result<Vec<Program>>,
 ) -> Result<Op> {
-    let (condition, value) = condition.parts().cannot("enqueue a branch")?;
-    let head = value
-        .map(|value| prepared(context, Builtin::set_condition(context, value)))
-        .transpose()
-        .cannot("enqueue a branch")?;
-    Ok(control_op(
-        Control {
-            branching,
-            condition,
-            head,
-        },
-        bodies()?,
-    ))
+    let control = branch_control(context, branching, condition).cannot("enqueue a branch")?;
+    bodies().map(|bodies| control_op(*control, bodies))
+}
+
+fn branch_control(
+    context: &Context,
+    branching: Branching,
+    condition: &impl Predicate,
+) -> Result<Box<Control>> {
+    let (condition, value) = condition.parts()?;
+    let head = value.map(|value| prepared(context, Builtin::set_condition(context, value)));
+    Ok(Box::new(Control {
+        branching,
+        condition,
+        head: head.transpose()?,
+    }))
+}
+
+fn loop_control(
+    context: &Context,
+    predicate: &impl Predicate,
+    limit: &LoopLimit,
+) -> Result<Box<Control>> {
+    Ok(Box::new(Control {
+        branching: Branching::While,
+        condition: predicate.parts()?.0,
+        head: Some(prepared(context, turn(context, predicate, limit, true))?),
+    }))
+}
+
+fn turn(
+    context: &Context,
+    predicate: &impl Predicate,
+    limit: &LoopLimit,
+    first: bool,
+) -> Result<Op> {
+    let ((condition, value), LoopLimit { state, max_turns }) = (predicate.parts()?, limit);
+    Builtin::loop_turn(context, condition, value, state, *max_turns, first)
+}
+
+fn end_turn(body: &mut Scope<'_>, predicate: &impl Predicate, limit: &LoopLimit) -> Result<OpId> {
+    body.enqueue(turn(body.context(), predicate, limit, false)?)
 }
 
 fn prepared(context: &Context, op: Result<Op>) -> Result<Op> {
     op.and_then(|mut op| op.prepare(context).map(|()| op))
+}
+
+fn loop_op(control: Control, body: Program) -> Result<Op> {
+    let op = control_op(control, vec![body]);
+    for inner in op.bodies().iter().flat_map(Program::ops) {
+        op.check_limit_unshared(inner).cannot("enqueue a loop")?;
+    }
+    Ok(op)
 }
 
 fn control_op(control: Control, bodies: Vec<Program>) -> Op {
@@ -298,28 +327,5 @@ fn control_op(control: Control, bodies: Vec<Program>) -> Op {
         Branching::Switch => OpKind::Switch,
         Branching::While => OpKind::While,
     };
-    Op::new(
-        kind,
-        Work::Nested(Box::new(Nested {
-            control: Some(control),
-            bodies,
-        })),
-    )
-}
-
-/// An inner loop with the same limit would reset the count, and the outer one might never end.
-fn check_limit_unshared(body: &Program, limit: &LoopLimit) -> Result<()> {
-    let shares = |op: &Op| {
-        let mut shares = false;
-        if let Some(head) = op.control().and_then(|control| control.head.as_ref()) {
-            head.own_spans(|span, _| shares |= span.is(&limit.state.span));
-        }
-        shares
-    };
-    match body.find(shares) {
-        None => Ok(()),
-        Some(_) => Err(Error::invalid(
-            "cannot enqueue a loop: a loop inside it has the same `LoopLimit`; give each its own",
-        )),
-    }
+    Op::new(kind, Work::Nested(Nested::new(Some(control), bodies)))
 }

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::{Recording, Scope};
 use crate::error::{Error, Result};
 use crate::lower::Lowered;
-use crate::op::{Captured, ForeignWork, Nested, Op, OpId, OpKind, Pending, Program, Work};
+use crate::op::{Captured, ForeignWork, Nested, Op, OpId, OpKind, Pending, Program, Work, limits};
 use crate::optimize::{Plan, Planned};
 use crate::raw::{self, Owned, Owner, RawGraph, RawNode};
 use crate::record::Recorded;
@@ -157,6 +157,7 @@ impl Graph {
     pub fn add(&mut self, mut op: Op, after: &[OpId]) -> Result<OpId> {
         let checked = op
             .prepare(&self.context)
+            .and_then(|()| limits::check_size(self.program.size() + op.size()))
             .and_then(|()| self.open_after(after.iter().chain(op.earlier())));
         let after = checked.cannot(format_args!("add {op}"))?;
         let program = Arc::make_mut(&mut self.program);
@@ -273,16 +274,17 @@ impl Op {
     /// Runs all of `graph`, as it is now, in its recorded order, as one op.
     ///
     /// It replays as fast as its ops would on their own, and the optimizer reaches into it. A graph
-    /// with work recorded in place is refused when the op is enqueued.
+    /// with work recorded in place is refused when the op is enqueued. So is one that would make
+    /// child graphs and bodies lie more than 256 deep.
     #[doc(alias = "cuGraphAddChildGraphNode")]
     pub fn child(graph: &Graph) -> Self {
-        let work = match graph.program.check_lowerable() {
-            Ok(()) => Work::Nested(Box::new(Nested {
-                control: None,
-                bodies: vec![Program::clone(&graph.program)],
-            })),
-            Err(error) => Work::Pending(Pending::Invalid(error)),
-        };
-        Self::new(OpKind::Child, work)
+        let nested = graph.program.check_lowerable().and_then(|()| {
+            let nested = Nested::new(None, vec![Program::clone(&graph.program)]);
+            let op = Self::new(OpKind::Child, Work::Nested(nested));
+            limits::check_depth(op.depth()).map(|()| op)
+        });
+        nested.unwrap_or_else(|error| {
+            Self::new(OpKind::Child, Work::Pending(Pending::Invalid(error)))
+        })
     }
 }

@@ -3,34 +3,11 @@
 use std::ffi::c_void;
 use std::ptr;
 
+use super::conditions::Handles;
 use crate::error::{Error, Result};
-use crate::op::{Captured, Condition, Form, KernelCall, MAX_TYPED_ARGS, Op, Work};
+use crate::op::{Captured, Form, KernelCall, MAX_TYPED_ARGS, Op, Work};
 use crate::optimize::Task;
 use crate::raw::{Command, KernelLaunch};
-
-/// The handles that an op's conditions stand for.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Handles<'a> {
-    pub(super) named: &'a [(Condition, u64)],
-    pub(super) enclosing: Option<u64>,
-}
-
-impl Handles<'_> {
-    pub(super) fn get(&self, condition: Condition) -> Result<&u64> {
-        let named = || {
-            self.named
-                .iter()
-                .find(|entry| entry.0 == condition)
-                .map(|entry| &entry.1)
-        };
-        let handle = if condition == Condition::ENCLOSING {
-            self.enclosing.as_ref()
-        } else {
-            named()
-        };
-        handle.ok_or_else(|| Error::invalid("its `Condition` belongs to no branch or loop here; a condition works only inside one graph"))
-    }
-}
 
 impl Op {
     /// Lends out the op as a driver command. It must have been prepared, and not be nested.

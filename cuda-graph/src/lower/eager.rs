@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Lowered;
-use super::command::Handles;
+use super::conditions::Handles;
 use crate::error::Result;
 use crate::op::{Op, Program, Work};
 use crate::optimize::{Planned, Task};

@@ -1,6 +1,7 @@
 //! From a program and its plan to the driver: as a graph, as changes to an exec, or on a stream.
 
 mod command;
+mod conditions;
 mod eager;
 mod graph;
 mod nodes;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::command::Handles;
+use super::conditions::{Handles, Named};
 use crate::error::Result;
-use crate::op::{Condition, Nested, Op, Program};
+use crate::op::{Condition, Control, Op, Program};
 use crate::optimize::{Planned, Task};
 use crate::raw::{Command, GraphRef, RawNode};
 use crate::resource::Code;
@@ -18,7 +18,7 @@ pub(crate) struct Placed {
     pub(crate) nodes: Vec<RawNode>,
     pub(super) nested: BTreeMap<usize, PlacedNested>,
     /// The handles of the user's conditions, at the top of a graph or a child.
-    pub(super) conditions: Vec<(Condition, u64)>,
+    pub(super) conditions: Named,
 }
 
 pub(super) struct PlacedNested {
@@ -45,7 +45,8 @@ struct Destination<'a> {
     enclosing: Option<u64>,
 }
 
-type Named = Vec<(Condition, u64)>;
+/// The node that later ops depend on, and those inside the op.
+type Added = (RawNode, Option<PlacedNested>);
 
 impl<'a> Lowering<'a> {
     pub(crate) fn new(root: GraphRef<'a>, code: &'a mut Vec<Arc<Code>>) -> Self {
@@ -88,7 +89,7 @@ impl<'a> Lowering<'a> {
         level: Planned<'_>,
         entry: &[RawNode],
     ) -> Result<Placed> {
-        let mut conditions = Named::new();
+        let mut conditions = Named::default();
         let placed = self.level(to, &mut conditions, level, entry)?;
         Ok(Placed {
             conditions,
@@ -176,16 +177,35 @@ impl<'a> Lowering<'a> {
         task: Task,
         bodies: &[Planned<'_>],
         after: &[RawNode],
-    ) -> Result<(RawNode, Option<PlacedNested>)> {
+    ) -> Result<Added> {
+        // This recurses, so it leaves all that needs much stack to others.
+        self.name_conditions(named, op)?;
+        match (op.nested(), op.control()) {
+            (None, _) => self
+                .plain(to, named, op, task, after)
+                .map(|node| (node, None)),
+            (Some(_), None) => self.child(to, bodies[0], after),
+            (Some(_), Some(control)) => self.conditional(to, named, control, bodies, after),
+        }
+    }
+
+    fn name_conditions(&mut self, named: &mut Named, op: &Op) -> Result<()> {
         for (condition, _) in op.own_conditions() {
-            if named.iter().all(|entry| entry.0 != condition) {
-                named.push((condition, self.condition(condition.initial)?));
+            if named.get(condition).is_none() {
+                named.add(condition, self.condition(condition.initial)?);
             }
         }
-        if let Some(nested) = op.nested() {
-            let added = self.nested(to, named, nested, bodies, after);
-            return added.map(|(node, nested)| (node, Some(nested)));
-        }
+        Ok(())
+    }
+
+    fn plain(
+        &mut self,
+        to: Destination<'a>,
+        named: &Named,
+        op: &Op,
+        task: Task,
+        after: &[RawNode],
+    ) -> Result<RawNode> {
         if let Some(call) = op.kernel()
             && !self
                 .code
@@ -198,11 +218,10 @@ impl<'a> Lowering<'a> {
         }
         op.share_attributes(task)?;
         let handles = Handles {
-            named,
+            named: Some(named),
             enclosing: to.enclosing,
         };
         op.with_command(task, handles, |command| self.add(to, command, after))
-            .map(|node| (node, None))
     }
 
     fn condition(&mut self, initial: u32) -> Result<u64> {
@@ -212,42 +231,78 @@ impl<'a> Lowering<'a> {
         Ok(handle)
     }
 
-    fn nested(
+    /// A child's nodes go straight into its parent: the driver refuses a child graph that holds a
+    /// conditional.
+    fn child(
+        &mut self,
+        to: Destination<'a>,
+        level: Planned<'_>,
+        after: &[RawNode],
+    ) -> Result<Added> {
+        let body = self.with_own_conditions(to, level, after)?;
+        self.end_child(to, level, body, after)
+    }
+
+    fn end_child(
+        &mut self,
+        to: Destination<'a>,
+        level: Planned<'_>,
+        body: Placed,
+        after: &[RawNode],
+    ) -> Result<Added> {
+        let sinks = level
+            .dag()
+            .sinks()
+            .into_iter()
+            .map(|sink| level.task(sink as usize));
+        let ends = Vec::from_iter(sinks.map(|task| body.nodes[task.op as usize]));
+        let node = if ends.is_empty() {
+            self.add(to, &Command::Empty, after)?
+        } else {
+            self.join(to, &ends)?
+        };
+        let nested = PlacedNested {
+            head: RawNode::NONE,
+            handle: 0,
+            bodies: vec![body],
+        };
+        Ok((node, Some(nested)))
+    }
+
+    fn conditional(
         &mut self,
         to: Destination<'a>,
         named: &mut Named,
-        nested: &Nested,
+        control: &Control,
         levels: &[Planned<'_>],
         after: &[RawNode],
-    ) -> Result<(RawNode, PlacedNested)> {
-        let Some(control) = &nested.control else {
-            // A child's nodes go straight into its parent: the driver refuses a child graph that
-            // holds a conditional.
-            let (level, body) = (levels[0], self.with_own_conditions(to, levels[0], after)?);
-            let sinks = level
-                .dag()
-                .sinks()
-                .into_iter()
-                .map(|sink| level.task(sink as usize));
-            let ends = Vec::from_iter(sinks.map(|task| body.nodes[task.op as usize]));
-            let node = if ends.is_empty() {
-                self.add(to, &Command::Empty, after)?
-            } else {
-                self.join(to, &ends)?
+    ) -> Result<Added> {
+        let (node, mut nested, graphs) =
+            self.empty_conditional(to, named, control, levels.len(), after)?;
+        for (graph, &level) in graphs.into_iter().zip(levels) {
+            let inside = Destination {
+                graph,
+                is_root: false,
+                enclosing: Some(nested.handle),
             };
-            return Ok((
-                node,
-                PlacedNested {
-                    head: RawNode::NONE,
-                    handle: 0,
-                    bodies: vec![body],
-                },
-            ));
-        };
+            nested.bodies.push(self.level(inside, named, level, &[])?);
+        }
+        Ok((node, Some(nested)))
+    }
+
+    /// Adds a conditional and its head, and gives the graphs for its bodies.
+    fn empty_conditional(
+        &mut self,
+        to: Destination<'a>,
+        named: &mut Named,
+        control: &Control,
+        bodies: usize,
+        after: &[RawNode],
+    ) -> Result<(RawNode, PlacedNested, Vec<GraphRef<'a>>)> {
         let handle = match control.condition {
             Condition::ENCLOSING => self.condition(0)?,
             condition => *Handles {
-                named,
+                named: Some(named),
                 enclosing: None,
             }
             .get(condition)?,
@@ -268,26 +323,15 @@ impl<'a> Lowering<'a> {
         // SAFETY: `after` were added to this graph, and the condition belongs to the root.
         let (node, graphs) = unsafe {
             to.graph
-                .add_conditional(control.branching, handle, nested.bodies.len(), after)
+                .add_conditional(control.branching, handle, bodies, after)
         }?;
         self.count(to);
-        let mut bodies = Vec::new();
-        for (graph, &level) in graphs.into_iter().zip(levels) {
-            let inside = Destination {
-                graph,
-                is_root: false,
-                enclosing,
-            };
-            bodies.push(self.level(inside, named, level, &[])?);
-        }
-        Ok((
-            node,
-            PlacedNested {
-                head: head.unwrap_or(RawNode::NONE),
-                handle,
-                bodies,
-            },
-        ))
+        let nested = PlacedNested {
+            head: head.unwrap_or(RawNode::NONE),
+            handle,
+            bodies: Vec::new(),
+        };
+        Ok((node, nested, graphs))
     }
 }
 
@@ -300,10 +344,7 @@ impl Placed {
 
     /// Lets our handles stand for the conditions of another graph of the same shape.
     pub(crate) fn rename_conditions(&mut self, other: &Self) {
-        self.conditions
-            .iter_mut()
-            .zip(&other.conditions)
-            .for_each(|(ours, theirs)| ours.0 = theirs.0);
+        self.conditions.rename(&other.conditions);
         for (ours, theirs) in self.nested.values_mut().zip(other.nested.values()) {
             ours.bodies
                 .iter_mut()

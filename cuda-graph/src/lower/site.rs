@@ -1,9 +1,9 @@
 //! Finds an op's nodes in an exec, and sets them.
 
 use super::Placed;
-use super::command::Handles;
+use super::conditions::Handles;
 use crate::error::Result;
-use crate::op::{Change, Op, OpKind, Work};
+use crate::op::{Change, Nested, Op, OpKind, Work};
 use crate::optimize::{Planned, Task};
 use crate::raw::{Command, Current, RawExec, RawNode};
 use crate::util::Attempt;
@@ -21,7 +21,7 @@ impl<'a> Site<'a> {
     #[inline]
     pub(crate) fn at_top(top: Planned<'a>, placed: &'a Placed, index: usize) -> Self {
         let handles = Handles {
-            named: &placed.conditions,
+            named: Some(&placed.conditions),
             enclosing: None,
         };
         Self {
@@ -56,7 +56,7 @@ impl<'a> Site<'a> {
                 ..self.handles
             },
             None => Handles {
-                named: &placed.conditions,
+                named: Some(&placed.conditions),
                 ..self.handles
             },
         };
@@ -140,43 +140,79 @@ impl<'a> Site<'a> {
         current: &Current,
         old: &Op,
     ) -> Result<usize> {
-        let new = self.op();
-        let (Some(was), Some(now)) = (old.nested(), new.nested()) else {
-            let Some(task) = self.task() else {
-                return Ok(0);
-            };
-            new.share_attributes(task)?;
+        if let Some(was) = old.nested() {
             // SAFETY: the caller's promise.
-            return unsafe { self.set_to(exec, current, task, &self.level.work(task)) }.map(|()| 1);
-        };
-        let (mut count, nested) = (0, &self.placed.nested[&self.index]);
-        if let Some((old, new)) = was.head().zip(now.head())
-            && old.change_to(new) != Change::Same
-        {
-            let handles = Handles {
-                enclosing: Some(nested.handle),
-                ..self.handles
-            };
-            // SAFETY: the caller's promise.
-            let set = |command: &Command<'_>| unsafe { exec.set(current, nested.head, command) };
-            new.with_command(Task::plain(0), handles, set)
-                .cannot(format_args!("set {new}"))?;
-            count += 1;
+            return unsafe { self.set_nested(exec, current, was) };
         }
+        let Some(task) = self.task() else {
+            return Ok(0);
+        };
+        self.op().share_attributes(task)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.set_to(exec, current, task, &self.level.work(task)) }.map(|()| 1)
+    }
+
+    /// Sets the kernel that decides the conditional here, if it has changed.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::set`].
+    unsafe fn set_head(
+        &self,
+        exec: &mut RawExec,
+        current: &Current,
+        was: &Nested,
+    ) -> Result<usize> {
+        let heads = was.head().zip(self.op().nested().and_then(Nested::head));
+        let Some((_, new)) = heads.filter(|(old, new)| old.change_to(new) != Change::Same) else {
+            return Ok(0);
+        };
+        let nested = &self.placed.nested[&self.index];
+        let handles = Handles {
+            enclosing: Some(nested.handle),
+            ..self.handles
+        };
+        // SAFETY: the caller's promise.
+        let set = |command: &Command<'_>| unsafe { exec.set(current, nested.head, command) };
+        let set = new.with_command(Task::plain(0), handles, set);
+        set.map(|()| 1).cannot(format_args!("set {new}"))
+    }
+
+    /// This recurses, so it leaves all that needs much stack to others.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::set`].
+    unsafe fn set_nested(
+        &self,
+        exec: &mut RawExec,
+        current: &Current,
+        was: &Nested,
+    ) -> Result<usize> {
+        // SAFETY: the caller's promise.
+        let mut count = unsafe { self.set_head(exec, current, was) }?;
         for (body, old_body) in was.bodies.iter().enumerate() {
             let Some(inside) = self.enter(body) else {
                 continue;
             };
             for (index, old) in old_body.ops().enumerate() {
                 let site = Self { index, ..inside };
-                // Equal uploads still differ in the memory that they copy from.
-                let uploads = old.kind != OpKind::Copy && matches!(old.work, Work::Copy(_));
-                if old.nested().is_some() || uploads || old.change_to(site.op()) != Change::Same {
-                    // SAFETY: the caller's promise covers all that is inside.
-                    count += unsafe { site.set(exec, current, old) }?;
-                }
+                // SAFETY: the caller's promise covers all that is inside.
+                count += unsafe {
+                    match old.nested() {
+                        Some(was) => site.set_nested(exec, current, was),
+                        None if site.differs_from(old) => site.set(exec, current, old),
+                        None => Ok(0),
+                    }
+                }?;
             }
         }
         Ok(count)
+    }
+
+    fn differs_from(&self, old: &Op) -> bool {
+        // Equal uploads still differ in the memory that they copy from.
+        let uploads = old.kind != OpKind::Copy && matches!(old.work, Work::Copy(_));
+        uploads || old.change_to(self.op()) != Change::Same
     }
 }

@@ -3,7 +3,7 @@
 use super::kernel::check_sizes;
 use super::ranges::rows_of;
 use super::work::{CopyWork, Pending};
-use super::{Builtin, Form, KernelCall, Op, Work};
+use super::{Builtin, Form, KernelCall, Op, Program, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::Geometry;
 use crate::resource::{Context, Span};
@@ -52,13 +52,17 @@ impl Op {
 
     /// Refuses what the body of a conditional may not hold.
     pub(crate) fn check_fits_body(&self) -> Result<()> {
-        let unfit = |op: &Self| matches!(op.form(), Form::Host | Form::Record | Form::Wait);
-        match self.find(unfit) {
-            None => Ok(()),
-            Some(op) => Err(Error::invalid(format_args!(
+        match self.form() {
+            Form::Host | Form::Record | Form::Wait => Err(Error::invalid(format_args!(
                 "the body of a branch or loop runs on the device alone, so it cannot hold the {}",
-                op.kind,
+                self.kind,
             ))),
+            // The bodies of a conditional were checked as they were recorded.
+            Form::Nested if self.control().is_none() => {
+                let mut inner = self.bodies().iter().flat_map(Program::ops);
+                inner.try_for_each(Self::check_fits_body)
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -6,6 +6,7 @@ mod change;
 mod check;
 mod kernel;
 mod launch;
+pub(crate) mod limits;
 mod open;
 mod program;
 mod ranges;

@@ -1,9 +1,10 @@
 //! Ops and their edges: the truth about a graph.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Condition, Form, Op, Work};
+use super::{Form, Op, Work};
 use crate::error::{Error, Result};
 use crate::order::Dag;
 use crate::raw::RawContext;
@@ -28,14 +29,16 @@ impl OpId {
 }
 
 /// The ids that a program has from graphs that it was a clone of: for each, its serial and how many
-/// numbers had been given out when the two parted.
+/// numbers had been given out when the two parted. Those counts ascend.
 #[derive(Clone, Default)]
 pub(crate) struct Inherited(Vec<(u64, u32)>);
 
 impl Inherited {
     #[inline]
     fn serial_of(&self, number: u32) -> Option<u64> {
-        let (serial, _) = self.0.iter().find(|(_, end)| number < *end)?;
+        let (serial, _) = self
+            .0
+            .get(self.0.partition_point(|&(_, end)| end <= number))?;
         Some(*serial)
     }
 
@@ -56,6 +59,11 @@ pub(crate) struct Program {
     in_place: Option<usize>,
     /// In recorded order, each with its [`OpId::number`].
     nodes: Vec<(u32, Op)>,
+    /// How many ops were inside those when they were added.
+    inner_ops: usize,
+    /// At the top of a graph, the symbol of each of the user's conditions that was recorded to decide
+    /// a branch or a loop, at any depth but not in children.
+    pub(crate) decided: BTreeSet<u64>,
     /// The edges as recorded.
     pub(crate) order: Dag,
     /// Those of them that the user asked for by name.
@@ -80,6 +88,8 @@ impl Program {
             priority: 0,
             in_place: None,
             nodes: Vec::new(),
+            inner_ops: 0,
+            decided: BTreeSet::new(),
             order: Dag::default(),
             requested: Dag::default(),
         }
@@ -87,6 +97,12 @@ impl Program {
 
     pub(crate) fn len(&self) -> usize {
         self.nodes.len()
+    }
+
+    /// Counts the ops at every depth, as they were added.
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.nodes.len() + self.inner_ops
     }
 
     pub(crate) fn ops(&self) -> impl Iterator<Item = &Op> {
@@ -125,6 +141,7 @@ impl Program {
         if op.foreign().is_some() && op.form() == Form::InPlace {
             self.in_place.get_or_insert(self.nodes.len());
         }
+        self.inner_ops += op.size() - 1;
         self.nodes.push((number, op));
         self.order.push(order.iter().copied());
         self.requested.push(requested.iter().copied());
@@ -192,22 +209,12 @@ impl Program {
         let Work::Nested(nested) = &mut op.work else {
             return None;
         };
-        nested.bodies[body].get_mut(number)
+        Arc::make_mut(nested).bodies[body].get_mut(number)
     }
 
     /// The first op, at any depth, that passes `test`.
     pub(crate) fn find(&self, test: impl Fn(&Op) -> bool) -> Option<&Op> {
         self.ops().find_map(|op| op.find(&test))
-    }
-
-    /// The user's conditions that decide a branch or a loop, at any depth but not in children.
-    pub(crate) fn decided(&self) -> Vec<Condition> {
-        let mut all = Vec::new();
-        for (op, control) in self.ops().filter_map(|op| Some((op, op.control()?))) {
-            all.extend(Some(control.condition).filter(|&it| it != Condition::ENCLOSING));
-            all.extend(op.bodies().iter().flat_map(Self::decided));
-        }
-        all
     }
 
     pub(crate) fn claims(&self) -> Claims {

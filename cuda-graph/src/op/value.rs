@@ -1,6 +1,7 @@
 //! `Op`, and the ways to make one.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::{fmt, mem};
 
 use bytemuck::Pod;
@@ -294,7 +295,9 @@ impl Op {
         // Devices have a handful of levels, from 0 down.
         self.stream_priority = priority.try_into().unwrap_or(i8::MIN);
         if let Work::Nested(nested) = &mut self.work
-            && let Some(head) = nested.control.as_mut().and_then(|it| it.head.as_mut())
+            && nested.head().is_some()
+            && let Some(control) = &mut Arc::make_mut(nested).control
+            && let Some(head) = &mut control.head
         {
             head.stream_priority = self.stream_priority;
         }

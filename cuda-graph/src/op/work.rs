@@ -22,7 +22,8 @@ pub(crate) enum Work {
     Host(Arc<Callback>),
     Record(Event),
     Wait(Event),
-    Nested(Box<Nested>),
+    /// Shared, so that a copy of a program costs no more than its top level.
+    Nested(Arc<Nested>),
     Foreign(Arc<ForeignWork>),
 }
 
@@ -142,9 +143,23 @@ pub(crate) struct Nested {
     /// `None` for a child graph.
     pub(crate) control: Option<Control>,
     pub(crate) bodies: Vec<Program>,
+    /// How many levels it had when it was made, its own included.
+    pub(super) depth: usize,
+    /// How many ops it had then, at every depth.
+    pub(super) size: usize,
 }
 
 impl Nested {
+    pub(crate) fn new(control: Option<Control>, bodies: Vec<Program>) -> Arc<Self> {
+        let depths = bodies.iter().flat_map(Program::ops).map(Op::depth);
+        Arc::new(Self {
+            depth: 1 + depths.max().unwrap_or(0),
+            size: bodies.iter().map(Program::size).sum(),
+            control,
+            bodies,
+        })
+    }
+
     /// Our kernel that sets the condition.
     pub(crate) fn head(&self) -> Option<&Op> {
         self.control.as_ref()?.head.as_ref()

@@ -8,7 +8,7 @@ use super::replay::Replay;
 use super::sides::Sides;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lower::Lowered;
-use crate::op::{Captured, Condition, ForeignWork, Op, OpKind, Program, Work};
+use crate::op::{Captured, Condition, ForeignWork, Op, OpKind, Program, Work, limits};
 use crate::raw::{self, OpenRecording};
 use crate::util::Attempt;
 
@@ -22,10 +22,8 @@ pub(super) struct State {
     pub(super) replay: Option<Replay>,
     /// What every op of the top level depends on, as if by [`Op::after`].
     pub(super) floor: Vec<u32>,
-    /// The conditions that this recording has used.
-    pub(super) decided: Vec<Condition>,
-    /// Those of the program that it goes on from, once they are asked for.
-    pub(super) decided_before: Option<Vec<Condition>>,
+    /// What this recording has added to [`Program::decided`], in order.
+    pub(super) decided: Vec<u64>,
     /// Why the recording can yield no graph.
     pub(super) broken: Option<Error>,
     /// Declared last, so that users' values are dropped only once we are out of the way.
@@ -61,6 +59,11 @@ impl Position {
         }
     }
 
+    /// How many ops the next one would follow.
+    pub(crate) fn width(&self) -> usize {
+        self.ops.len()
+    }
+
     /// Follows both. The time is that of `self` alone, since `others` grows with each branch.
     pub(crate) fn join(mut self, others: Option<Self>) -> Self {
         if let Some(others) = others {
@@ -77,14 +80,11 @@ impl State {
         self.bodies.last_mut().unwrap_or(&mut self.top)
     }
 
-    fn is_decided(&mut self, condition: Condition) -> bool {
-        let before = || self.top.program.decided();
-        condition != Condition::ENCLOSING
-            && (self.decided.contains(&condition)
-                || self
-                    .decided_before
-                    .get_or_insert_with(before)
-                    .contains(&condition))
+    /// Frees the conditions that this recording has used, but for the first `count`.
+    pub(super) fn keep_decided(&mut self, count: usize) {
+        for symbol in self.decided.drain(count.min(self.decided.len())..) {
+            self.top.program.decided.remove(&symbol);
+        }
     }
 
     pub(super) fn skip(&mut self, op: &Op) -> Option<u32> {
@@ -106,9 +106,15 @@ impl State {
         }
         self.absorb(raw_work)?;
         if !self.bodies.is_empty() {
+            limits::check_depth(self.bodies.len() + op.depth())?;
             op.check_fits_body()?;
         }
-        if op.control().is_some_and(|it| self.is_decided(it.condition)) {
+        limits::check_size(self.level().program.size() + op.size())?;
+        let decided = &self.top.program.decided;
+        if op
+            .control()
+            .is_some_and(|it| decided.contains(&it.condition.symbol))
+        {
             return Err(Error::invalid(
                 "its `Condition` already decides another branch or loop",
             ));
@@ -233,11 +239,7 @@ impl State {
                 .append(&op, order)
                 .cannot(format_args!("enqueue {op}"))?;
         }
-        self.decided.extend(
-            op.control()
-                .map(|control| control.condition)
-                .filter(|&it| it != Condition::ENCLOSING),
-        );
+        let condition = op.control().map(|control| control.condition);
         let replay = self.replay.as_mut().filter(|_| at_top);
         let index = match replay.and_then(|replay| {
             replay
@@ -255,6 +257,10 @@ impl State {
         };
         level.frontier.clear();
         level.frontier.push(index as u32);
+        if let Some(condition) = condition.filter(|&it| it != Condition::ENCLOSING) {
+            self.top.program.decided.insert(condition.symbol);
+            self.decided.push(condition.symbol);
+        }
         self.next_number += 1;
         Ok(number)
     }

@@ -14,7 +14,7 @@ use super::mirror::Mirror;
 use super::replay::Replay;
 use super::sides::{MAIN, Sides};
 use crate::error::{Error, Result};
-use crate::op::{Op, OpId, Program, Work};
+use crate::op::{Op, OpId, Program, Work, limits};
 use crate::raw::OpenRecording;
 use crate::resource::{Event, StreamCore};
 use crate::util::{Attempt, OnDrop};
@@ -56,7 +56,6 @@ impl Recorder {
             replay: None,
             floor,
             decided: Vec::new(),
-            decided_before: None,
             broken: None,
             _open: open,
         };
@@ -183,7 +182,7 @@ impl Recorder {
     /// Records bodies. If `build` fails, the conditions that they used are free again.
     pub(crate) fn push_conditional(&self, build: impl FnOnce() -> Result<Op>) -> Result<OpId> {
         let decided = self.state()?.decided.len();
-        let undo = OnDrop(|| drop(self.state().map(|mut it| it.decided.truncate(decided))));
+        let undo = OnDrop(|| drop(self.state().map(|mut it| it.keep_decided(decided))));
         let id = self.push(build()?)?;
         mem::forget(undo);
         Ok(id)
@@ -246,6 +245,7 @@ impl Recorder {
 
     pub(crate) fn open_body(&self) -> Result<()> {
         let mut state = self.state()?;
+        limits::check_depth(state.bodies.len() + 1).cannot("enqueue a branch or loop")?;
         state.absorb(raw_work)?;
         let program = Program::empty(self.stream.context.raw(), self.serial);
         state.bodies.push(Level {
