@@ -6,6 +6,7 @@
 mod cache;
 mod changes;
 mod gain;
+mod growth;
 mod overhead;
 mod scale;
 
@@ -45,4 +46,5 @@ pub const ALL: &[Workload] = &[
     workload(&["solver", "solver-loop"], gain::solver),
     workload(&["scale-10k", "scale-100k"], scale::scale),
     workload(&["race-check"], scale::race_check),
+    workload(&["growth"], growth::growth),
 ];
