@@ -150,11 +150,7 @@ fn two_forks(q: &mut impl Enqueue, [first, second]: &[Buffer<u32>; 2], from: u32
 
 fn two_wide_forks_meet_in_one_op_and_narrow_ones_directly() -> Result<()> {
     let (ctx, mut stream, _) = setup()?;
-    for (width, joins, edges) in [
-        (32, 0, 32 * 32),
-        (100, 1, 34 * 100 - 32),
-        (1000, 1, 34 * 1000 - 32),
-    ] {
+    for (width, joins, edges) in [(64, 0, 64 * 64), (65, 1, 2 * 65), (1000, 1, 2 * 1000)] {
         let cells = [ctx.buffer_zeroed(width)?, ctx.buffer_zeroed(width)?];
         let graph = capture(&mut stream, |q| two_forks(q, &cells, 0))?;
         assert_eq!(graph.nodes().len(), 2 * width + joins);

@@ -9,9 +9,9 @@ use crate::record::stack::Pushed;
 use crate::record::{Enqueue, Position, Recorder};
 use crate::util::Attempt;
 
-/// This many branches follow any number of ops directly, and so do any number of branches this many
-/// ops. Beyond both, an empty op stands between them, or the edges would grow with the square.
-const MOST_DIRECT: usize = 32;
+/// Each branch follows up to this many ops directly. With more, an empty op stands between them and
+/// the branches, or the edges between two wide forks would grow with the square.
+const MOST_DIRECT: usize = 64;
 
 /// The branches of a [`fork`](crate::EnqueueExt::fork).
 pub struct Fork<'a> {
@@ -25,7 +25,6 @@ struct Open<'a> {
     start: Position,
     /// Where the branches so far have ended.
     ends: Option<Position>,
-    branches: usize,
 }
 
 impl Fork<'_> {
@@ -51,21 +50,19 @@ impl Fork<'_> {
                 recorder,
                 start,
                 ends: None,
-                branches: 0,
             }),
         })
     }
 
     /// Adds a branch. Its ops run in order, and at the same time as those of other branches.
     ///
-    /// If a fork of more than 32 branches directly follows another, the graph gets an empty op,
-    /// labelled "join", that saves an edge from each branch of the first to each of the second.
+    /// If the fork directly follows one of more than 64 branches, the graph gets an empty op between
+    /// the two, labelled "join". That saves an edge from each branch of one to each of the other.
     pub fn branch<R>(&mut self, body: impl FnOnce(&mut Scope<'_>) -> Result<R>) -> Result<R> {
         let Some(Open {
             recorder,
             start,
             ends,
-            branches,
         }) = &mut self.open
         else {
             return body(&mut self.scope);
@@ -76,13 +73,12 @@ impl Fork<'_> {
             *ends = Some(end.join(ends.take()));
         }
         recorder.move_to(start.clone()).cannot("begin a branch")?;
-        if *branches >= MOST_DIRECT && start.width() > MOST_DIRECT {
+        if start.width() > MOST_DIRECT {
             let joined = recorder.push(Op::empty().label("join"));
             *start = joined
                 .and_then(|_| recorder.position())
                 .cannot("begin a branch")?;
         }
-        *branches += 1;
         let _current = Pushed::current(self.scope.stream);
         body(&mut self.scope)
     }
@@ -94,7 +90,6 @@ impl Drop for Fork<'_> {
             recorder,
             start,
             ends,
-            ..
         }) = self.open.take()
         else {
             return;

@@ -33,7 +33,7 @@ const ALL: &[(&str, usize, Work)] = &[
     ("`optimize` rows of 2-D copies", 32_768, columns),
     ("list and print ops", 700, inspect),
     ("`set` kernels", 700, set_kernels),
-    ("`set` pinned copies", 700, set_pinned),
+    ("`set` pinned copies", 500, set_pinned),
     ("`set_enabled` kernels", 700, disable),
     ("`refresh` ops", 700, refresh),
     ("`refresh` nested bodies", 20, refresh_bodies),
