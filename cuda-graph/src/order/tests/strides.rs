@@ -39,7 +39,7 @@ fn strided_touches_conflict_just_where_their_rows_do() {
 
 #[test]
 fn a_few_rows_stand_for_a_billion() {
-    let column = |at| [Touch::rows(4 * at, 1 << 30, 4, 40, true)];
+    let column = |at: u64| [Touch::rows(4 * at, 1 << 30, 4, 40, true)];
     let ops = program((0..10).map(column));
     assert!((0..10).all(|op| ops.flat().touches(op).len() <= 3));
     assert_eq!(races(&ops, &Dag::default(), 1), []);
