@@ -98,9 +98,11 @@ impl GraphExec {
             return Err(Error::new(ErrorKind::UpdateRefused, reason));
         }
         let new = &graph.program;
-        let mut pairs = self.graph.program.ops().zip(new.ops());
-        let changed = pairs.find_map(|(old, new)| self.attribute_change(old, new));
-        drop(pairs);
+        let changed = {
+            let check = self.attribute_check();
+            let mut pairs = self.graph.program.ops().zip(new.ops());
+            pairs.find_map(|(old, new)| check(old, new))
+        };
         let update = match changed {
             Some(reason) => self.rebuild_with(Arc::clone(new), reason)?,
             None => self.update_in_place(graph)?,

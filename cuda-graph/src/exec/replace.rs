@@ -1,5 +1,6 @@
 //! Putting new ops in the places of old ones: node by node if that can be done, or else by a rebuild.
 
+use std::cell::LazyCell;
 use std::mem;
 use std::sync::Arc;
 
@@ -108,11 +109,12 @@ impl GraphExec {
                 false => self.graph.plan.refit(context, top.program).err(),
             }
         };
+        let attribute_change = self.attribute_check();
         let unsettable = |(old, new): (&Op, &Op)| match old.change_to(new) {
             Change::Shape(reason) => Some(reason),
             _ => old
                 .find_in_pairs(new, &unsettable)
-                .or_else(|| self.attribute_change(old, new)),
+                .or_else(|| attribute_change(old, new)),
         };
         let broken = self.state.broken.as_ref().map(Error::to_string);
         let stale = || {
@@ -134,22 +136,25 @@ impl GraphExec {
             .or_else(misfit)
     }
 
-    /// Why `new`, which has the shape of `old`, needs a new exec all the same. The driver takes a
-    /// kernel that asks for other clusters and runs it in the old ones, and refuses another priority.
-    pub(super) fn attribute_change(&self, old: &Op, new: &Op) -> Option<String> {
-        let uses_priorities = || self.flags.node_priority || self.graph.program.sets_priorities();
-        old.find_in_pairs(new, &|old, new| {
+    /// Tells why `new`, which has the shape of `old`, needs a new exec all the same. The driver takes
+    /// a kernel that asks for other clusters and runs it in the old ones, and refuses another priority.
+    pub(super) fn attribute_check(&self) -> impl Fn(&Op, &Op) -> Option<String> {
+        // This looks at every op, so it is found out once for all pairs.
+        let uses_priorities =
+            LazyCell::new(|| self.flags.node_priority || self.graph.program.sets_priorities());
+        let own_change = move |old: &Op, new: &Op| {
             let clusters = [old, new].map(|op| op.kernel().map(|call| call.required_cluster));
             if clusters[0] != clusters[1] {
                 Some(format!("{new} asks for another cluster size"))
-            } else if old.stream_priority != new.stream_priority && uses_priorities() {
+            } else if old.stream_priority != new.stream_priority && *uses_priorities {
                 Some(format!(
                     "{new} was recorded on a stream of another priority"
                 ))
             } else {
                 None
             }
-        })
+        };
+        move |old, new| old.find_in_pairs(new, &own_change)
     }
 
     /// Sets the nodes from these ops to the program's. `attempted` counts the ops that may have
