@@ -14,7 +14,8 @@ pub struct Usage {
 
 thread_local! {
     static USAGE: Cell<Usage> = const { Cell::new(Usage { allocations: 0, bytes: 0 }) };
-    static ALLOCATED: Cell<usize> = const { Cell::new(0) };
+    /// The bytes that the thread has allocated, whether it has freed them again or not.
+    pub static ALLOCATED: Cell<usize> = const { Cell::new(0) };
 }
 
 /// The bytes that all threads have allocated, less those that they have freed.
@@ -23,12 +24,6 @@ pub static LIVE_BYTES: AtomicIsize = AtomicIsize::new(0);
 /// The calling thread's usage so far.
 pub fn usage() -> Usage {
     USAGE.get()
-}
-
-/// The bytes that the calling thread allocates in `body`, whether it frees them again or not.
-pub fn allocated_in<T>(body: impl FnOnce() -> T) -> (T, usize) {
-    let before = ALLOCATED.get();
-    (body(), ALLOCATED.get() - before)
 }
 
 fn count(allocations: u64, bytes: isize) {

@@ -7,8 +7,13 @@ use cuda_graph::{
 use cuda_graph_tests::fixture::{assert_refused, capture, setup};
 use cuda_graph_tests::{cases, host_driver};
 
-use crate::counting::{allocated_in, usage};
+use crate::counting::{ALLOCATED, usage};
 use crate::limits::{Nesting, children, nest};
+
+fn allocated_in<T>(body: impl FnOnce() -> T) -> (T, usize) {
+    let before = ALLOCATED.get();
+    (body(), ALLOCATED.get() - before)
+}
 
 /// `bytes_for` tells what some work of a size allocates. A table that doubles can be half empty.
 #[track_caller]

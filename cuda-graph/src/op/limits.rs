@@ -37,7 +37,7 @@ pub(crate) fn check_size(ops: usize) -> Result<()> {
 pub(crate) fn check_cases(cases: u32) -> Result<()> {
     match cases {
         0 => Err(Error::invalid("cannot enqueue a switch with no cases")),
-        ..=MAX_CASES => Ok(()),
+        1..=MAX_CASES => Ok(()),
         _ => Err(Error::invalid(format_args!(
             "cannot enqueue a switch with {cases} cases: the limit is {MAX_CASES}; put switches \
              inside a switch"

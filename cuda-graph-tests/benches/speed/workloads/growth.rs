@@ -88,7 +88,6 @@ pub fn growth(rig: &Rig, results: &mut Results) -> Outcome {
                 work(rig, *size, meter).map_err(|error| format!("{name}: {error}"))?;
                 // Or the next run would be the one to free what this has dropped.
                 rig.stream.synchronize()?;
-                rig.ctx.trim_memory()?;
             }
         }
         if rig.is_timing() {
