@@ -77,18 +77,21 @@ class Reference:
 
 
 def run_ours(binary: Path, folder: Path, prompt: str) -> dict[str, Run]:
+    """Each variant has its own process, since eager launches slow a process's later replays."""
+    print(repr(prompt), flush=True)
+    return {name: run_variant(binary, folder, prompt, name) for name in VARIANTS}
+
+
+def run_variant(binary: Path, folder: Path, prompt: str, name: str) -> Run:
     command = [str(binary.resolve()), "--model", str(folder), "--prompt", prompt]
-    command += ["--tokens", str(TOKENS), "--variant", "all", "--ids"]
+    command += ["--tokens", str(TOKENS), "--variant", name, "--ids"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    print(f"{prompt!r}\n{done.stderr}", flush=True)
+    print(done.stderr, end="", flush=True)
     ids = dict(re.findall(r"^(\w+): (\[.*\])$", done.stdout, re.MULTILINE))
     rates = dict(re.findall(r"^(\w+): ([\d.]+) tokens/s", done.stderr, re.MULTILINE))
     if done.returncode != 0:
         sys.exit(f"generate failed; it printed:\n{done.stdout}")
-    return {
-        name: Run(json.loads(ids["prompt"]), json.loads(ids[name]), float(rates.get(name, "nan")))
-        for name in VARIANTS
-    }
+    return Run(json.loads(ids["prompt"]), json.loads(ids[name]), float(rates.get(name, "nan")))
 
 
 def matches(expected: Run, ours: dict[str, Run]) -> bool:

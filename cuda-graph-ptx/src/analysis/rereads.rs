@@ -39,10 +39,10 @@ pub(crate) fn rereads(function: &Function) -> bool {
                         offset,
                     },
                 ],
-            ) if instruction.has("param") => {
-                if ["u64", "b64", "s64"].iter().any(|it| instruction.has(it)) {
-                    origins.insert(to, (from, offset.unwrap_or(0)));
-                }
+            ) if instruction.has("param")
+                && ["u64", "b64", "s64"].iter().any(|it| instruction.has(it)) =>
+            {
+                origins.insert(to, (from, offset.unwrap_or(0)));
             }
             ("cvta" | "mov" | "add" | "sub" | "selp", [Operand::Name(to), from @ ..])
             | ("mad", [Operand::Name(to), _, _, from @ ..]) => {

@@ -14,6 +14,8 @@ pub struct Usage {
 
 thread_local! {
     static USAGE: Cell<Usage> = const { Cell::new(Usage { allocations: 0, bytes: 0 }) };
+    /// The bytes that the thread has allocated, whether it has freed them again or not.
+    pub static ALLOCATED: Cell<usize> = const { Cell::new(0) };
 }
 
 /// The bytes that all threads have allocated, less those that they have freed.
@@ -41,6 +43,7 @@ static ALLOCATOR: Counting = Counting;
 // SAFETY: the system's allocator does the work, and counting neither allocates nor panics.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + layout.size());
         count(1, layout.size() as isize);
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }

@@ -4,9 +4,14 @@ use std::fmt;
 
 use super::Scope;
 use crate::error::Result;
+use crate::op::Op;
 use crate::record::stack::Pushed;
 use crate::record::{Enqueue, Position, Recorder};
 use crate::util::Attempt;
+
+/// Each branch follows up to this many ops directly. With more, an empty op stands between them and
+/// the branches, or the edges between two wide forks would grow with the square.
+const MOST_DIRECT: usize = 64;
 
 /// The branches of a [`fork`](crate::EnqueueExt::fork).
 pub struct Fork<'a> {
@@ -50,6 +55,9 @@ impl Fork<'_> {
     }
 
     /// Adds a branch. Its ops run in order, and at the same time as those of other branches.
+    ///
+    /// If the fork directly follows one of more than 64 branches, the graph gets an empty op between
+    /// the two, labelled "join". That saves an edge from each branch of one to each of the other.
     pub fn branch<R>(&mut self, body: impl FnOnce(&mut Scope<'_>) -> Result<R>) -> Result<R> {
         let Some(Open {
             recorder,
@@ -65,6 +73,12 @@ impl Fork<'_> {
             *ends = Some(end.join(ends.take()));
         }
         recorder.move_to(start.clone()).cannot("begin a branch")?;
+        if start.width() > MOST_DIRECT {
+            let joined = recorder.push(Op::empty().label("join"));
+            *start = joined
+                .and_then(|_| recorder.position())
+                .cannot("begin a branch")?;
+        }
         let _current = Pushed::current(self.scope.stream);
         body(&mut self.scope)
     }

@@ -77,11 +77,7 @@ impl Needs {
                 ),
                 _ => (EVERYTHING, op.find(is_unknown).is_some()),
             };
-            touches.push(Touch {
-                start,
-                end: start + 1,
-                writes,
-            });
+            touches.push(Touch::new(start..start + 1, writes));
             op.touches(&mut touches);
             footprints.push(touches.drain(..), false);
         }

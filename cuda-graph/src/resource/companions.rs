@@ -11,17 +11,20 @@ use crate::error::Result;
 use crate::raw::{RawContext, RawStream};
 use crate::util::lock;
 
+/// A branch and a priority.
+type Key = (usize, i32);
+
 /// Those of one user's stream and of the graphs captured on it. They only ever capture.
 #[derive(Default)]
 pub(crate) struct Companions {
-    /// By branch and priority. There are several only after two were needed at once.
-    idle: Mutex<HashMap<(usize, i32), Vec<Arc<RawStream>>>>,
+    /// There are several only after two were needed at once.
+    idle: Mutex<HashMap<Key, Vec<Arc<RawStream>>>>,
 }
 
 /// Has one of them to itself.
 pub(crate) struct Companion {
     stream: Arc<RawStream>,
-    key: (usize, i32),
+    key: Key,
     home: Arc<Companions>,
 }
 
