@@ -4,6 +4,7 @@
 import argparse
 import csv
 import math
+import statistics
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -19,25 +20,43 @@ DESCRIPTIONS = {
     "decode-fused": "a 135M model, projections fused",
     "large": "100 large dependent kernels",
     "solver": "CG, with its loop moved to the device",
+    "styles: chain": "chains of others' kernels",
+    "styles: fills": "sums, with fills between",
+    "styles: forks": "forks of 4 to 32 branches",
+    "styles: mixed": "unlike kernels, several chains",
+    "styles: three": "graphs of three nodes",
 }
 
 # A page's theme is not known to an image, so these are mid-tones that read on white and on black.
-INK, BAR = "#747c87", "#2f81f7"
-WIDTH, LEFT, RIGHT, TOP, ROW, BAR_HEIGHT = 820, 250, 185, 84, 42, 22
+INK, BAR, STYLES_BAR = "#747c87", "#2f81f7", "#3fb950"
+WIDTH, LEFT, RIGHT, TOP, ROW, BAR_HEIGHT = 900, 250, 185, 84, 42, 22
 
 
 class Gain(NamedTuple):
     workload: str
-    plain: float
-    optimized: float
+    ratio: float
+    detail: str
+    colour: str
 
-    @property
-    def ratio(self) -> float:
-        return self.plain / self.optimized
+
+def summarize(pairs: dict[str, tuple[float, float]]) -> list[Gain]:
+    """A bar for each of our workloads, best first, and then one for each shape of `styles`."""
+    own: list[Gain] = []
+    shapes: dict[str, list[float]] = {}
+    for workload, (plain, optimized) in pairs.items():
+        if workload.startswith("styles/"):
+            shapes.setdefault(workload.split("/")[1], []).append(plain / optimized)
+        else:
+            own.append(Gain(workload, plain / optimized, f"{plain:,.0f} → {optimized:,.0f} µs", BAR))
+    styles: list[Gain] = []
+    for shape, ratios in shapes.items():
+        detail = f"geometric mean of {len(ratios)} rows, from {min(ratios):.2f}× to {max(ratios):.2f}×"
+        styles.append(Gain(f"styles: {shape}", statistics.geometric_mean(ratios), detail, STYLES_BAR))
+    return [gain for group in (own, styles) for gain in sorted(group, key=lambda gain: -gain.ratio)]
 
 
 def read_gains(path: Path) -> list[Gain]:
-    """The workloads that have both a `graph` and an `optimized` time, best first."""
+    """The gains of the workloads that have both a `graph` and an `optimized` time."""
     times: dict[tuple[str, str], float] = {}
     with path.open(newline="", encoding="utf-8") as file:
         rows = csv.reader(file)
@@ -54,14 +73,14 @@ def read_gains(path: Path) -> list[Gain]:
             if (workload, variant) in times:
                 raise ValueError(f"line {rows.line_num} repeats {workload},{variant}")
             times[workload, variant] = micros
-    gains = [
-        Gain(workload, times[workload, "graph"], micros)
+    pairs = {
+        workload: (times[workload, "graph"], micros)
         for (workload, variant), micros in times.items()
         if variant == "optimized" and (workload, "graph") in times
-    ]
-    if not gains:
+    }
+    if not pairs:
         raise ValueError("no workload has both a `graph` and an `optimized` time")
-    return sorted(gains, key=lambda gain: -gain.ratio)
+    return summarize(pairs)
 
 
 def text(x: float, y: float, words: str, size: int, anchor: str = "start", bold: bool = False) -> str:
@@ -71,7 +90,7 @@ def text(x: float, y: float, words: str, size: int, anchor: str = "start", bold:
 
 
 def draw(gains: list[Gain], device: str) -> str:
-    scale = (WIDTH - LEFT - RIGHT) / max(gains[0].ratio, 1)
+    scale = (WIDTH - LEFT - RIGHT) / max(1, *(gain.ratio for gain in gains))
     bottom, even = TOP + ROW * len(gains), LEFT + scale
     title = "How much faster optimize() replays than a plain capture"
     summary = ", ".join(f"{gain.workload} {gain.ratio:.2f}×" for gain in gains)
@@ -92,9 +111,9 @@ def draw(gains: list[Gain], device: str) -> str:
             text(LEFT - 12, middle - 2, gain.workload, 14, "end", bold=True),
             text(LEFT - 12, middle + 13, DESCRIPTIONS.get(gain.workload, ""), 12, "end"),
             f'<rect x="{LEFT}" y="{middle - BAR_HEIGHT / 2}" width="{length:.1f}"'
-            f' height="{BAR_HEIGHT}" rx="2" fill="{BAR}"/>',
+            f' height="{BAR_HEIGHT}" rx="2" fill="{gain.colour}"/>',
             text(end, middle + 5, f"{gain.ratio:.2f}×", 15, bold=True),
-            text(end + 56, middle + 5, f"{gain.plain:,.0f} → {gain.optimized:,.0f} µs", 12),
+            text(end + 56, middle + 5, gain.detail, 12),
         ]
     parts += [
         f'<path d="M{even:.1f} {TOP - 6}V{bottom}" stroke="{INK}" stroke-width="1.5"'

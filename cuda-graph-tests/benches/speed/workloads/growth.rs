@@ -271,12 +271,15 @@ fn set_kernels(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
 fn set_pinned(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
     let (to, mut graph) = (rig.buffer::<u32>(1)?, Graph::new(&rig.ctx));
     let copy = || Ok(Op::copy(&rig.ctx.pinned_zeroed(1)?, &to));
-    let ids: Vec<_> = graph.record(&[], |q| (0..size).map(|_| q.enqueue(copy()?)).collect())?;
-    let new: Vec<_> = (0..size).map(|_| copy()).collect::<Result<_>>()?;
-    // The clone keeps the old memory, whose freeing is the driver's work.
-    let mut exec = graph.try_clone()?.instantiate()?;
-    let set = |(&id, op): (&OpId, &Op)| exec.set(id, op.clone()).map(nodes_set);
-    expect_count(meter.measure(|| ids.iter().zip(&new).map(set).sum())?, size)
+    let copies = || (0..size).map(|_| copy()).collect::<Result<Vec<_>>>();
+    // `old` keeps its memory, whose freeing is the driver's work.
+    let (old, new) = (copies()?, copies()?);
+    let ids: Vec<_> = graph.record(&[], |q| {
+        old.iter().map(|op| q.enqueue(op.clone())).collect()
+    })?;
+    let mut exec = graph.instantiate()?;
+    let set = |(&id, op): (&OpId, Op)| exec.set(id, op).map(nodes_set);
+    expect_count(meter.measure(|| ids.iter().zip(new).map(set).sum())?, size)
 }
 
 fn disable(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
