@@ -6,12 +6,13 @@ use std::thread;
 
 use cuda_graph::engine::{CacheOptions, GraphCache};
 use cuda_graph::{
-    Buffer, Enqueue, EnqueueExt, ErrorKind, FindingKind, Graph, Op, ReplayCheck, Result, Scope,
+    Buffer, Enqueue, EnqueueExt, ErrorKind, FindingKind, Foreign, Graph, Op, ReplayCheck, Result,
+    Rows, Scope,
 };
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{Basic, assert_refused, capture, setup};
 
-use crate::rig::{launched, words};
+use crate::rig::{foreign_fill, launched, words};
 
 fn an_op_for_a_joined_stream_is_refused_while_a_body_is_open() -> Result<()> {
     let (ctx, mut stream, k) = setup()?;
@@ -118,9 +119,27 @@ fn constants_and_outputs_may_be_made_during_a_recording() -> Result<()> {
         let both = ctx.buffer_from(&[7, 0])?;
         let (constant, output) = (both.slice(..1)?, both.slice(1..)?);
         q.enqueue(k.sum(&output, &constant, &constant))?;
-        q.enqueue(k.add(&output, 1))
+        q.enqueue(k.add(&output, 1))?;
+        let product = ctx.buffer_zeroed(1)?;
+        foreign_fill(q, Foreign::new("gemm").writes(&product), &product, 2)?;
+        q.enqueue(k.add(&product, 1))
     })?;
     assert_eq!(graph.validate().warnings(), []);
+    Ok(())
+}
+
+fn the_gaps_of_a_2d_copy_keep_their_values() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let from = ctx.buffer_zeroed(2)?;
+    let graph = capture(&mut stream, |q| {
+        let out = ctx.buffer_zeroed(4)?;
+        q.enqueue(Op::copy_2d(&from, &out, Rows::new(2, 1).pitches(1, 3)))?;
+        q.enqueue(k.add(&out, 1))
+    })?;
+    assert_eq!(
+        graph.validate().warnings()[0].kind(),
+        FindingKind::BufferMadeWhileRecording
+    );
     Ok(())
 }
 
@@ -181,6 +200,7 @@ cases![
     a_false_branch_does_not_run_from_a_thread_locals_destructor,
     a_counter_made_in_an_outer_loop_is_warned_of_until_an_op_sets_it,
     constants_and_outputs_may_be_made_during_a_recording,
+    the_gaps_of_a_2d_copy_keep_their_values,
     a_cache_runs_a_step_that_makes_its_counter_eagerly,
     a_cache_keeps_a_step_that_makes_its_state_only_once,
     a_replay_check_names_such_a_buffer_only_if_the_rounds_differ,

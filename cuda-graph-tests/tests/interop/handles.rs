@@ -141,7 +141,84 @@ fn steps_recorded_side_by_side_have_different_handles() -> Result<()> {
     Ok(())
 }
 
+fn built_graphs_share_their_handles() -> Result<()> {
+    let ctx = Context::new(0)?;
+    let (library, pair) = (Library(ctx.clone(), RefCell::default()), pair(&ctx, 1)?);
+    let mut graphs = [(); 5].map(|()| Graph::new(&ctx));
+    graphs
+        .iter_mut()
+        .try_for_each(|graph| graph.record(&[], |q| library.copy(q, true, &pair).map(drop)))?;
+    assert_eq!(library.1.borrow().len(), 1);
+    Ok(())
+}
+
+fn a_joined_stream_never_gets_the_capturing_streams_handle() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let (library, pair) = (Library(ctx.clone(), RefCell::default()), pair(&ctx, 1)?);
+    let (own, mut side, event) = (stream.as_raw().addr(), ctx.stream()?, ctx.event()?);
+    let graph = capture(&mut stream, |q| {
+        q.enqueue(Op::record(&event))?;
+        side.enqueue(Op::wait(&event))?;
+        library
+            .copy(&mut side, false, &pair)
+            .map(|it| assert_ne!(it.0, own))
+    });
+    graph.map(drop)
+}
+
+fn a_keyed_call_that_moves_to_another_branch_is_made_again() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let (x, handles) = (ctx.buffer_zeroed::<u32>(1)?, RefCell::new(Vec::new()));
+    let call = |mut q: &mut dyn Enqueue| {
+        // SAFETY: the work writes the one element of `x`, which is kept.
+        unsafe {
+            (&mut q).foreign(
+                Foreign::new("fill").opaque().key(1).keep(x.clone()),
+                |stream| {
+                    handles.borrow_mut().push(stream.addr());
+                    raw::check(sys::cuMemsetD32Async(x.as_raw(), 1, 1, stream));
+                    Ok(())
+                },
+            )
+        }
+        .map(drop)
+    };
+    let mut exec = capture(&mut stream, |q| call(q).and(call(q)))?.instantiate()?;
+    exec.refresh(|q| q.fork(|fork| (0..2).try_for_each(|_| fork.branch(|q| call(q)))))?;
+    let handles = handles.take();
+    assert!(
+        matches!(handles[..], [first, second, moved] if first == second && moved != first),
+        "{handles:?}"
+    );
+    Ok(())
+}
+
+fn a_call_in_a_body_that_failed_leads_no_later_call_to_its_handle() -> Result<()> {
+    let ctx = Context::new(0)?;
+    let (library, pair) = (Library(ctx.clone(), RefCell::default()), pair(&ctx, 1)?);
+    let (flag, mut graph) = (ctx.buffer_zeroed::<u32>(1)?, Graph::new(&ctx));
+    let first = graph.record(&[], |q| library.copy(q, true, &pair))?;
+    let failed = graph.record(&[first.1], |q| {
+        q.if_then(&flag, |q| {
+            library
+                .copy(q, true, &pair)
+                .and_then(|_| q.enqueue(Op::host(|| {})))
+        })
+    });
+    assert!(failed.is_err());
+    let beside = graph.add(Op::empty(), &[])?;
+    assert_ne!(
+        graph.record(&[beside], |q| library.copy(q, true, &pair))?.0,
+        first.0
+    );
+    Ok(())
+}
+
 cases![
+    built_graphs_share_their_handles,
+    a_joined_stream_never_gets_the_capturing_streams_handle,
+    a_keyed_call_that_moves_to_another_branch_is_made_again,
+    a_call_in_a_body_that_failed_leads_no_later_call_to_its_handle,
     joined_streams_get_different_handles_and_every_replay_is_right,
     calls_in_a_row_share_a_handle_and_so_do_later_forks_and_captures,
     graphs_of_different_streams_have_different_handles_also_once_refreshed,

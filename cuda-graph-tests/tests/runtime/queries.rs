@@ -4,9 +4,11 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 use std::{panic, thread};
 
-use cuda_graph::{Enqueue, ErrorKind, GraphExec, Op, Result, StreamHandle};
-use cuda_graph_tests::cases;
+use cuda_graph::{
+    Enqueue, EnqueueExt, ErrorKind, Foreign, GraphExec, Op, Result, StreamHandle, sys,
+};
 use cuda_graph_tests::fixture::{Gate, assert_refused, setup};
+use cuda_graph_tests::{cases, raw};
 
 use crate::common::{assert_no_stall, exec_of};
 
@@ -97,6 +99,43 @@ fn a_try_lock_that_fails_refuses_no_launch() -> Result<()> {
     Ok(())
 }
 
+fn queries_answer_while_a_library_fills_the_queue() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    let x = ctx.buffer_zeroed(1)?;
+    let (exec, handle) = (exec_of(&ctx, [basic.add(&x, 1)])?, stream.handle());
+    let gate = Gate::shut(&stream)?;
+    exec.launch(&stream)?;
+    let calls = AtomicU32::new(0);
+    let fill = || {
+        // SAFETY: the work writes the one element of `x`, which is kept.
+        let output = unsafe {
+            (&handle).foreign(Foreign::new("fills").keep(x.clone()), |raw| {
+                for _ in 0..5000 {
+                    raw::check(sys::cuMemsetD32Async(x.as_raw(), 7, 1, raw));
+                    calls.fetch_add(1, SeqCst);
+                }
+                Ok(())
+            })
+        };
+        output.map(drop)
+    };
+    thread::scope(|scope| {
+        let library = scope.spawn(fill);
+        let mut seen = 0;
+        while seen == 0 || seen != calls.load(SeqCst) {
+            seen = calls.load(SeqCst);
+            thread::sleep(Duration::from_millis(50));
+        }
+        assert_no_stall(gate, "a query", || {
+            assert!(!exec.is_ready()? && !stream.is_idle()?);
+            ctx.stream().map(drop)
+        })?;
+        library.join().unwrap()
+    })?;
+    assert_eq!(stream.read(&x)?, [7]);
+    Ok(())
+}
+
 fn a_full_queue_holds_up_no_other_stream() -> Result<()> {
     let (ctx, stream, basic) = setup()?;
     let (x, other) = (ctx.buffer_zeroed(1)?, ctx.stream()?);
@@ -130,6 +169,7 @@ fn a_launch_is_seen_to_finish_though_later_work_is_stuck() -> Result<()> {
 cases![
     queries_answer_while_a_launch_waits_for_room: NotUnderSanitizer,
     a_try_lock_that_fails_refuses_no_launch: NotUnderSanitizer,
+    queries_answer_while_a_library_fills_the_queue: NotUnderSanitizer,
     // A GPU may put two streams on one hardware queue.
     a_full_queue_holds_up_no_other_stream: HostDriver,
     a_launch_is_seen_to_finish_though_later_work_is_stuck: NotUnderSanitizer,

@@ -289,7 +289,9 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     {
         let slot = self.table.find(key, self.bucket(batch));
         let Some(entry) = slot.and_then(|slot| self.table.entry(slot)) else {
-            return Err(invalid("the cache has no graph for this key and batch"));
+            return Err(invalid(
+                "the cache has no graph for this key and batch; if it is warm, `fallback_reason` tells why",
+            ));
         };
         let unasked = || invalid("the graph is not optimized; set `CacheOptions::optimize`");
         let reason = || entry.unoptimized.clone().unwrap_or_else(unasked);

@@ -45,6 +45,12 @@ fn check_replayable(validation: &Validation, warms_up: bool) -> Result<()> {
     };
     let mut findings = validation.errors().iter().chain(validation.warnings());
     match findings.find(|it| matters(it.kind())) {
+        Some(race) if race.kind() == FindingKind::Race => Err(Error::new(
+            ErrorKind::InvalidGraph,
+            format_args!(
+                "{race}; give each its own slice or, if they may run at once, optimize with `trust_forks`, which needs ranges or `opaque` on all foreign work"
+            ),
+        )),
         Some(finding) => Err(Error::new(ErrorKind::InvalidGraph, finding)),
         None => Ok(()),
     }

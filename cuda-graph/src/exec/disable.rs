@@ -42,6 +42,8 @@ impl GraphExec {
     /// kernel's programmatic edges away for good. A fill or a cooperative kernel takes a rebuild each time that
     /// it is turned off or on, or that it or a conditional around it is changed while it is off.
     ///
+    /// A [`refresh`](Self::refresh) or a rebuild that changes the shape turns all ops on again.
+    ///
     /// # Errors
     ///
     /// `id` is of another graph or kind of op, or a rebuild is needed but work was recorded in

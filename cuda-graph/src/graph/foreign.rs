@@ -240,7 +240,7 @@ impl Call {
         let own = recorder.stream.timeline.expose();
         recorder.absorb(raw_work).cannot(action)?;
         let branch = recorder.next_branch().cannot(action)?;
-        let companion = recorder.companion_in_place(branch).cannot(action)?;
+        let companion = recorder.companion_in_place(branch.index).cannot(action)?;
         // Half of the work may be in the graph, with nothing to keep its memory alive.
         let fail = |error: Error| {
             let error = error.cannot(action);
@@ -289,6 +289,7 @@ impl Call {
             .then(|| recorder.next_branch())
             .transpose()
             .cannot(action)?;
+        self.work.branch = branch.map_or(0, |it| it.index);
         let push = |op, value| {
             let id = recorder.push(op)?;
             branch.map_or(Ok(()), |branch| recorder.end_branch(branch, id))?;
@@ -301,7 +302,7 @@ impl Call {
             return push(op, value);
         }
         let context = &recorder.stream.context;
-        let captured = capture_apart(recorder, branch.unwrap_or(0), launch).cannot(action);
+        let captured = capture_apart(recorder, self.work.branch, launch).cannot(action);
         // A wait for the device, or for the stream that we are capturing, breaks that capture too.
         if let Err(error) = recorder.absorb(raw_work).cannot(action) {
             recorder.mark_broken(error.clone());
@@ -319,9 +320,9 @@ impl Call {
 
     /// `previous` and its output, if this call is the same work.
     fn repeats<R: Send + Sync + 'static>(&self, previous: Op) -> Option<(Op, Arc<Owned<R>>)> {
-        let work = previous
-            .foreign()
-            .filter(|work| work.key.is_some() && work.key == self.work.key)?;
+        let work = previous.foreign().filter(|work| {
+            work.key.is_some() && (work.key, work.branch) == (self.work.key, self.work.branch)
+        })?;
         let value = work.output.clone()?.downcast().ok()?;
         let mut op = Op {
             work: previous.work.clone(),

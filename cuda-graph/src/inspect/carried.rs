@@ -99,21 +99,28 @@ impl<'a> Search<'a> {
         }
         for (span, _, only_writes) in accesses.into_iter().filter(|it| it.1) {
             self.written.insert(span.address..span.end());
-            if let Some(level) = self.overwritten.last_mut().filter(|_| only_writes) {
+            if let Some(level) = self
+                .overwritten
+                .last_mut()
+                .filter(|_| only_writes && !leaves_gaps(op))
+            {
                 level.insert(span.address..span.end());
             }
         }
     }
 }
 
-/// Whether `span`, which `op` writes, is the target of a copy or a fill, or an `Out` argument.
+/// Whether `span`, which `op` writes, is anything but an argument that the kernel may also read.
 fn only_writes(op: &Op, span: &Span) -> bool {
-    let is_it = |other: &Span| std::ptr::eq(other, span);
-    match &op.work {
-        Work::Copy(copy) => is_it(&copy.to),
-        Work::Fill(fill) => is_it(&fill.to),
-        Work::Kernel(call) => (call.args.iter())
-            .any(|arg| matches!(&arg.0, Value::Memory { span, reads: false, .. } if is_it(span))),
-        _ => false,
-    }
+    let mut args = op.kernel().into_iter().flat_map(|call| &call.args);
+    !args.any(|arg| matches!(&arg.0, Value::Memory { span: own, reads: true, .. } if std::ptr::eq(own, span)))
+}
+
+/// Whether `op` is a copy that leaves the gaps between its rows as they were.
+fn leaves_gaps(op: &Op) -> bool {
+    let Work::Copy(copy) = &op.work else {
+        return false;
+    };
+    let transfer = copy.transfer();
+    transfer.rows > 1 && transfer.to.pitch != transfer.width
 }

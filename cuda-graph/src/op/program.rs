@@ -1,6 +1,6 @@
 //! Ops and their edges: the truth about a graph.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -74,8 +74,9 @@ pub(crate) struct Program {
     pub(crate) meetings: BTreeSet<u32>,
     /// The streams that its foreign calls were given, and that later ones get.
     pub(crate) companions: Option<Arc<Companions>>,
-    /// For each branch of foreign calls, the number of the last.
-    pub(crate) branch_ends: Vec<u32>,
+    /// How many branches its foreign calls are in, and each by the number of its last call.
+    pub(crate) branches: usize,
+    pub(crate) branch_ends: BTreeMap<u32, usize>,
 }
 
 impl Program {
@@ -102,7 +103,8 @@ impl Program {
             requested: Dag::default(),
             meetings: BTreeSet::new(),
             companions: None,
-            branch_ends: Vec::new(),
+            branches: 0,
+            branch_ends: BTreeMap::new(),
         }
     }
 
@@ -172,6 +174,9 @@ impl Program {
         let is_ours = id.serial == serial || self.inherited.contains(id);
         match self.step_towards(id.number).filter(|_| is_ours) {
             Some((index, None)) => Ok(index as u32),
+            _ if id == OpId::EAGER => Err(Error::invalid(
+                "it depends on an id that names no op of a graph, as that of eager work or of an internal event does",
+            )),
             _ => Err(Error::invalid(
                 "it depends on an op of another graph or body",
             )),

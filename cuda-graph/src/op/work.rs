@@ -191,6 +191,8 @@ pub(crate) struct Control {
 pub(crate) struct ForeignWork {
     pub(crate) captured: Captured,
     pub(crate) key: Option<u64>,
+    /// Which of the recording's streams it was given, if it was captured apart.
+    pub(crate) branch: usize,
     pub(crate) output: Option<Arc<dyn Any + Send + Sync>>,
     #[expect(dead_code, reason = "only kept alive")]
     pub(crate) keep: Vec<Owner>,

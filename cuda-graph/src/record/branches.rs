@@ -1,13 +1,21 @@
 //! Sorts foreign calls into branches, within each of which they come one after another.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Recorder;
 use super::levels::State;
+use super::sides::MAIN;
 use crate::error::Result;
 use crate::op::{OpId, Program};
 use crate::resource::{Companion, Companions};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Branch {
+    pub(crate) index: usize,
+    /// The number of its last call, unless it is new.
+    end: Option<u32>,
+}
 
 impl Recorder {
     /// Makes foreign work use these streams, in place of those of the recording's own stream.
@@ -17,25 +25,36 @@ impl Recorder {
     }
 
     /// The branch of the next op, which is a foreign call.
-    pub(crate) fn next_branch(&self) -> Result<usize> {
+    pub(crate) fn next_branch(&self) -> Result<Branch> {
         let state = self.state()?;
-        Ok((state.branch_behind()).unwrap_or(state.top.program.branch_ends.len()))
+        let new = Branch {
+            index: state.top.program.branches,
+            end: None,
+        };
+        Ok(state.branch_behind().unwrap_or(new))
     }
 
-    /// Notes that the foreign call `id` is the last of `branch`.
-    pub(crate) fn end_branch(&self, branch: usize, id: OpId) -> Result<()> {
-        let ends = &mut self.state()?.top.program.branch_ends;
-        ends.resize(ends.len().max(branch + 1), id.number);
-        ends[branch] = id.number;
+    /// Notes that the foreign call `id` is now the last of `branch`.
+    pub(crate) fn end_branch(&self, branch: Branch, id: OpId) -> Result<()> {
+        let program = &mut self.state()?.top.program;
+        branch.end.and_then(|end| program.branch_ends.remove(&end));
+        program.branch_ends.insert(id.number, branch.index);
+        program.branches = program.branches.max(branch.index + 1);
         Ok(())
     }
 
     /// The stream for the foreign calls of `branch` that are captured apart.
     pub(crate) fn companion(&self, branch: usize) -> Result<Companion> {
-        let mut state = self.state()?;
+        let state = self.state()?;
         let priority = state.sides.priority();
-        let companions = state.top.program.companions.get_or_insert_default();
-        companions.lend(self.stream.context.raw(), branch, priority)
+        let (context, own) = (&self.stream.context, state.top.program.companions.clone());
+        drop(state);
+        // Graphs that were captured on no stream share theirs, so that a library meets only a few.
+        let companions = own.map_or_else(
+            || context.slot(|| Ok(Arc::<Companions>::default())).cloned(),
+            Ok,
+        )?;
+        companions.lend(context.raw(), branch, priority)
     }
 
     /// The stream for those that are recorded in place, or `None` for the capturing stream itself.
@@ -43,7 +62,9 @@ impl Recorder {
     pub(crate) fn companion_in_place(&self, branch: usize) -> Result<Option<Arc<Companion>>> {
         let state = self.state()?;
         let companions = state.top.program.companions.as_ref();
-        if branch == 0 && companions.is_some_and(|it| Arc::ptr_eq(it, &self.stream.companions)) {
+        // Other code may be sending work straight to that stream, so a joined one never gets it.
+        let is_first = branch == 0 && state.sides.active() == MAIN;
+        if is_first && companions.is_some_and(|it| Arc::ptr_eq(it, &self.stream.companions)) {
             return Ok(None);
         } else if let Some(joined) = state.joined_companions.get(&branch) {
             return Ok(Some(Arc::clone(joined)));
@@ -59,7 +80,7 @@ impl Recorder {
 
 impl State {
     /// A branch whose last call the next op follows.
-    fn branch_behind(&self) -> Option<usize> {
+    fn branch_behind(&self) -> Option<Branch> {
         let ends = &self.top.program.branch_ends;
         let replay = self.replay.as_ref().filter(|it| it.matched().is_some());
         let top = replay.map_or(&self.top.program, |it| it.program());
@@ -77,23 +98,29 @@ impl State {
 }
 
 /// A branch that ends in one of the ops `from` of `level`, or in one that they follow.
-fn search(level: &Program, from: impl Iterator<Item = u32>, ends: &[u32]) -> Option<usize> {
-    let index_of = |number| {
-        level
-            .get(number)
-            .and(level.step_towards(number))
-            .map(|it| it.0 as u32)
-    };
-    let branches = ends.iter().enumerate().rev();
-    let ends: HashMap<u32, usize> = branches
-        .filter_map(|(branch, &end)| Some((index_of(end)?, branch)))
-        .collect();
-    let (earliest, mut ahead) = (*ends.keys().min()?, BTreeSet::from_iter(from));
-    while let Some(index) = ahead.pop_last().filter(|&index| index >= earliest) {
-        if let Some(&branch) = ends.get(&index) {
-            return Some(branch);
+fn search(
+    level: &Program,
+    from: impl Iterator<Item = u32>,
+    ends: &BTreeMap<u32, usize>,
+) -> Option<Branch> {
+    let (earliest, mut ahead) = (*ends.keys().next()?, BTreeSet::from_iter(from));
+    while let Some(index) = ahead
+        .pop_last()
+        .map(|it| it as usize)
+        .filter(|&it| level.number(it) >= earliest)
+    {
+        // The ops of a conditional's bodies have the numbers just below its own.
+        let last = ends.range(..=level.number(index)).next_back();
+        let is_inside = |end| {
+            level.get(end).is_some() && level.step_towards(end).is_some_and(|it| it.0 == index)
+        };
+        if let Some((&end, &index)) = last.filter(|it| is_inside(*it.0)) {
+            return Some(Branch {
+                index,
+                end: Some(end),
+            });
         }
-        ahead.extend(level.order.preds(index as usize));
+        ahead.extend(level.order.preds(index));
     }
     None
 }

@@ -183,8 +183,13 @@ impl Recorder {
 
     /// Records bodies. If `build` fails, the conditions that they used are free again.
     pub(crate) fn push_conditional(&self, build: impl FnOnce() -> Result<Op>) -> Result<OpId> {
-        let decided = self.state()?.decided.len();
-        let undo = OnDrop(|| drop(self.state().map(|mut it| it.keep_decided(decided))));
+        let (decided, first) = self.state().map(|it| (it.decided.len(), it.next_number))?;
+        let undo = OnDrop(|| {
+            if let Ok(mut state) = self.state() {
+                state.keep_decided(decided);
+                state.top.program.branch_ends.split_off(&first);
+            }
+        });
         let id = self.push(build()?)?;
         mem::forget(undo);
         Ok(id)

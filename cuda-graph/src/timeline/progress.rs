@@ -152,10 +152,15 @@ impl Timeline {
         self.ask_stream(|_| true)
     }
 
+    /// Whether a call of ours or of a library's is adding work, and so may be waiting for room.
+    fn may_be_stalled(&self) -> bool {
+        self.submitting.load(Ordering::Acquire) || self.foreign_calls.load(Ordering::Acquire) > 0
+    }
+
     /// [`Self::is_idle`], if `worth_asking` about the last submission. Otherwise `true`.
     fn ask_stream(&self, worth_asking: impl FnOnce(u64) -> bool) -> Result<bool> {
         // The driver is not asked about a stream on which it may be holding up a call.
-        if self.submitting.load(Ordering::Acquire) {
+        if self.may_be_stalled() {
             return Ok(false);
         }
         let asking = lock(&self.asking);
@@ -175,6 +180,7 @@ impl Timeline {
         if !self.ask_stream(|submitted| !self.is_known_done(submitted))?
             && self.is_exposed()
             && let Some(turn) = try_lock(&self.turn)
+            && !self.may_be_stalled()
         {
             self.mark_covering(&turn, self.submitted())?;
         }
