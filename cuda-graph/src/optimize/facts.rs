@@ -100,7 +100,7 @@ impl KernelFacts {
     fn of(function: &Function, device: &Device) -> Result<Self> {
         let refusal = match function.verdict() {
             None => Some(FullEdgeReason::NoPtx),
-            Some(Err(refusal)) => Some(refusal.into()),
+            Some(Err(refusal)) => Some(FullEdgeReason::of(refusal)),
             Some(Ok(verdict)) => (verdict.has_nc_loads
                 && !CHECKED_FOR_NC.contains(&device.capability))
             .then_some(FullEdgeReason::UncheckedDevice),

@@ -73,8 +73,8 @@ impl fmt::Display for FullEdgeReason {
     }
 }
 
-impl From<Refusal> for FullEdgeReason {
-    fn from(refusal: Refusal) -> Self {
+impl FullEdgeReason {
+    pub(super) fn of(refusal: Refusal) -> Self {
         match refusal {
             Refusal::TooLarge => Self::TooLarge,
             Refusal::NotUnderstood | Refusal::NoSuchKernel => Self::NotUnderstood,
