@@ -44,12 +44,10 @@ pub enum ErrorKind {
 }
 
 /// An error that names what was tried, why it failed and, if the driver refused, its call and code.
-#[derive(Clone, thiserror::Error)]
-#[error(transparent)]
+#[derive(Clone)]
 pub struct Error(Arc<Details>);
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,
@@ -134,6 +132,19 @@ impl Error {
     }
 }
 
+impl std::error::Error for Error {
+    /// The message already has the words of the cause. [`Error::get_ref`] gives the value.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        None
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
 // `main` prints its error with `Debug`, so this must read well too.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -144,8 +155,6 @@ impl fmt::Debug for Error {
 /// An [`Error`] together with the value that the failed call would have consumed.
 ///
 /// `?` turns it into the plain error.
-#[derive(thiserror::Error)]
-#[error("{error}")]
 pub struct Rejected<T> {
     error: Error,
     value: Box<T>,
@@ -167,6 +176,14 @@ impl<T> Rejected<T> {
     /// Takes back the value, as it was before the call.
     pub fn into_inner(self) -> T {
         *self.value
+    }
+}
+
+impl<T> std::error::Error for Rejected<T> where Self: fmt::Debug + fmt::Display {}
+
+impl<T> fmt::Display for Rejected<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
     }
 }
 

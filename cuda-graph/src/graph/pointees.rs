@@ -1,7 +1,7 @@
 //! The allocations that foreign kernels point at, noted while a replay check records.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 use std::{fmt, mem};
 
 use crate::error::Result;
@@ -17,7 +17,7 @@ pub(crate) struct Pointees {
     /// By the allocation's id: an address in it, and the first work that took it.
     noted: BTreeMap<u64, (u64, String)>,
     /// The nodes of the open capture that have been looked at.
-    seen: BTreeSet<RawNode>,
+    seen: HashSet<RawNode>,
     /// What could not be read.
     pub(crate) gaps: Vec<String>,
 }

@@ -1,6 +1,5 @@
 //! What the optimizer did.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use super::nodes::{Level, Node};
@@ -21,8 +20,8 @@ pub struct OptimizeReport {
     depth: [usize; 2],
     width: [usize; 2],
     programmatic: usize,
-    /// For each reason: the count, and the first such edge.
-    full: BTreeMap<FullEdgeReason, (usize, String)>,
+    /// For each reason, in order: the count, and the first such edge.
+    full: Vec<(FullEdgeReason, usize, String)>,
     /// Each pair, and their names.
     conflicts: Vec<([OpId; 2], String)>,
     spared_lanes: bool,
@@ -48,7 +47,7 @@ impl Graph {
             depth: [before.planned, after.planned].map(depth),
             width: [before, after].map(width),
             programmatic: 0,
-            full: BTreeMap::new(),
+            full: Vec::new(),
             conflicts: Vec::new(),
             spared_lanes: false,
             logs: self.plan.logs().into(),
@@ -63,9 +62,18 @@ impl Graph {
                     .push((pair.map(|node| node.id), format!("{first} and {second}")));
             }
             for (from, to, edge) in level.edges() {
-                let first = || (0, format!("{} to {}", level.node(from), level.node(to)));
                 match edge.full_because() {
-                    Some(reason) => report.full.entry(reason).or_insert_with(first).0 += 1,
+                    Some(reason) => match report.full.binary_search_by_key(&reason, |it| it.0) {
+                        Ok(at) => report.full[at].1 += 1,
+                        Err(at) => report.full.insert(
+                            at,
+                            (
+                                reason,
+                                1,
+                                format!("{} to {}", level.node(from), level.node(to)),
+                            ),
+                        ),
+                    },
                     None => report.programmatic += 1,
                 }
             }
@@ -131,9 +139,7 @@ impl OptimizeReport {
 
     /// Why the other edges are not programmatic, and how many there are for each reason.
     pub fn full_edges(&self) -> impl Iterator<Item = (FullEdgeReason, usize)> {
-        self.full
-            .iter()
-            .map(|(&reason, &(count, _))| (reason, count))
+        self.full.iter().map(|&(reason, count, _)| (reason, count))
     }
 }
 
@@ -146,7 +152,7 @@ impl fmt::Display for OptimizeReport {
             "depth {depth_before} -> {depth_after}, width {width_before} -> {width_after}, "
         )?;
         write!(f, "{} of {edges} edges programmatic", self.programmatic)?;
-        for (reason, (count, first)) in &self.full {
+        for (reason, count, first) in &self.full {
             write!(f, "\n{count} full, because {reason}; the first: {first}")?;
         }
         for (_, names) in self.conflicts.iter().take(SHOWN_CONFLICTS) {

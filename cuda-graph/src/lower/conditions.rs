@@ -1,6 +1,6 @@
 //! The driver's handles for conditions.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use crate::error::{Error, Result};
 use crate::op::Condition;
@@ -11,7 +11,7 @@ pub(super) struct Named {
     /// In the order of their first uses.
     handles: Vec<u64>,
     /// The index of the handle for each [`Condition::symbol`].
-    places: BTreeMap<u64, usize>,
+    places: HashMap<u64, usize>,
 }
 
 impl Named {

@@ -1,6 +1,6 @@
 //! Adds the tasks of a plan to a driver graph, and remembers which node runs which op.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::conditions::{Handles, Named};
@@ -16,7 +16,7 @@ use crate::util::Attempt;
 pub(crate) struct Placed {
     /// For each op, the node that later ops depend on, if it has one.
     pub(crate) nodes: Vec<RawNode>,
-    pub(super) nested: BTreeMap<usize, PlacedNested>,
+    pub(super) nested: HashMap<usize, PlacedNested>,
     /// The handles of the user's conditions, at the top of a graph or a child.
     pub(super) conditions: Named,
 }
@@ -345,7 +345,10 @@ impl Placed {
     /// Lets our handles stand for the conditions of another graph of the same shape.
     pub(crate) fn rename_conditions(&mut self, other: &Self) {
         self.conditions.rename(&other.conditions);
-        for (ours, theirs) in self.nested.values_mut().zip(other.nested.values()) {
+        for (index, ours) in &mut self.nested {
+            let Some(theirs) = other.nested.get(index) else {
+                continue;
+            };
             ours.bodies
                 .iter_mut()
                 .zip(&theirs.bodies)

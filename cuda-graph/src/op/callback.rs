@@ -1,8 +1,8 @@
 //! The closure of a host op, and where its panic goes.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::{HostFunction, Owned};
@@ -10,7 +10,7 @@ use crate::timeline::{Claim, Failure, Timeline};
 use crate::util::lock;
 
 /// The live callbacks, by number.
-static CALLBACKS: Mutex<BTreeMap<usize, Weak<Callback>>> = Mutex::new(BTreeMap::new());
+static CALLBACKS: LazyLock<Mutex<HashMap<usize, Weak<Callback>>>> = LazyLock::new(Mutex::default);
 
 pub(crate) struct Callback {
     number: usize,

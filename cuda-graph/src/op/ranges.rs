@@ -98,7 +98,7 @@ impl Op {
                 found.extend(holders);
             }
         }
-        found.sort_by_key(|memory| (memory.address, Arc::as_ptr(memory)));
+        found.sort_unstable_by_key(|memory| (memory.address, Arc::as_ptr(memory)));
         found.dedup_by_key(|memory| Arc::as_ptr(memory));
         found
     }

@@ -1,7 +1,7 @@
 //! How a program is run: its tasks, and the edges between them.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use cuda_graph_ptx::rewrite::wait::Trigger;
@@ -33,7 +33,7 @@ pub(super) struct Tasks {
     /// One for each edge, in the order of the tasks that they lead to.
     pub(super) causes: Vec<Cause>,
     /// By the index of their op.
-    pub(super) bodies: BTreeMap<usize, Vec<Tasks>>,
+    pub(super) bodies: HashMap<usize, Vec<Tasks>>,
     /// What runs the fills that may have programmatic edges.
     pub(super) memset: Option<Memset>,
     /// Pairs of ops that the user had put side by side, and that conflict.
@@ -114,7 +114,7 @@ impl Tasks {
             of_op: outline.tasks_of_ops().collect(),
             dag: Dag::default(),
             causes: Vec::new(),
-            bodies: BTreeMap::new(),
+            bodies: HashMap::new(),
             memset,
             conflicts: Vec::new(),
             spared_lanes: false,

@@ -148,7 +148,7 @@ fn sweep_for_conflict(sides: [&[Touch]; 2]) -> Option<(Touch, Touch)> {
     let mut all: Vec<(usize, Touch)> = (0..2)
         .flat_map(|side| sides[side].iter().map(move |&touch| (side, touch)))
         .collect();
-    all.sort_by_key(|(_, touch)| touch.start);
+    all.sort_unstable_by_key(|(_, touch)| touch.start);
     let mut furthest = [[None::<Touch>; 2]; 2];
     for (side, touch) in all {
         let mut others = furthest[1 - side].into_iter().flatten();

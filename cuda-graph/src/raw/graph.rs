@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::util::lock;
 
 /// A node of some graph. It is only a name: the graph's holder keeps it valid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]
 pub(crate) struct RawNode(usize);
 
@@ -410,7 +410,7 @@ impl<'a> GraphRef<'a> {
         }
         census.memory_nodes = census.unfreed.len() + freed.len();
         // A graph reuses an address after freeing it, so each free cancels one allocation.
-        census.unfreed.sort_by_key(|&(address, _)| address);
+        census.unfreed.sort_unstable_by_key(|&(address, _)| address);
         freed.sort_unstable();
         let mut freed = freed.into_iter().peekable();
         census.unfreed.retain(|&(address, _)| {

@@ -4,7 +4,7 @@
 //! and destroying an exec that has a conditional wait for everything on the device. So what needs
 //! them is parked: reused if it can be, and freed when the context has nothing to do.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
@@ -25,7 +25,7 @@ const PINNED_CACHE: usize = 64 * MIB;
 const MAX_PARKED_BYTES: usize = 1024 * MIB;
 const MAX_PARKED_HANDLES: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum BlockKind {
     Pooled,
     Plain,
@@ -42,7 +42,7 @@ pub(crate) struct Heap {
 
 #[derive(Default)]
 struct Parked {
-    blocks: BTreeMap<(BlockKind, usize), Vec<u64>>,
+    blocks: HashMap<(BlockKind, usize), Vec<u64>>,
     bytes: usize,
     execs: Vec<Handle<sys::CUgraphExec_st>>,
     modules: Vec<Handle<sys::CUmod_st>>,

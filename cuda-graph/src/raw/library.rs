@@ -3,7 +3,7 @@
 //! Memory that foreign work allocates in a capture exists only once the graph has been launched.
 //! Until then the driver refuses to free it, which must not fail whatever the user does next.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use crate::util::lock;
@@ -18,7 +18,7 @@ pub(crate) trait Library: Send + Sync {
 
 /// The libraries that share a context with us, by address.
 #[derive(Default)]
-pub(crate) struct Libraries(Mutex<BTreeMap<usize, Weak<dyn Library>>>);
+pub(crate) struct Libraries(Mutex<HashMap<usize, Weak<dyn Library>>>);
 
 impl Libraries {
     #[cfg(feature = "cudarc")]

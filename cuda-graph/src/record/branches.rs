@@ -103,7 +103,8 @@ fn search(
     from: impl Iterator<Item = u32>,
     ends: &BTreeMap<u32, usize>,
 ) -> Option<Branch> {
-    let (earliest, mut ahead) = (*ends.keys().next()?, BTreeSet::from_iter(from));
+    let (earliest, mut ahead) = (*ends.keys().next()?, BTreeSet::new());
+    ahead.extend(from);
     while let Some(index) = ahead
         .pop_last()
         .map(|it| it as usize)

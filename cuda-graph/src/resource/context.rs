@@ -1,8 +1,8 @@
 //! The context: a device, and the root of everything made on it.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::{fmt, mem};
 
 use cuda_graph_sys::CUcontext;
@@ -14,7 +14,7 @@ use crate::raw::{self, Block, BlockKind, Device, Heap, RawContext};
 use crate::util::{Attempt, OnDrop, lock};
 
 /// The live contexts, by driver handle.
-static CONTEXTS: Mutex<BTreeMap<usize, Weak<Shared>>> = Mutex::new(BTreeMap::new());
+static CONTEXTS: LazyLock<Mutex<HashMap<usize, Weak<Shared>>>> = LazyLock::new(Mutex::default);
 
 /// A device's primary context, which other CUDA libraries in the process share.
 ///
