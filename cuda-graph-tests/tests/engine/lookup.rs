@@ -44,7 +44,7 @@ fn batches_share_the_graph_of_their_bucket_and_keys_do_not() -> Result<()> {
 fn each_graph_keeps_the_output_of_its_step() -> Result<()> {
     let (ctx, stream, basic) = setup()?;
     let mut cache = GraphCache::new(&ctx, no_warm_up())?;
-    for (key, expected) in [("a", 1), ("bcd", 3), ("a", 2), ("bcd", 6), ("a", 3)] {
+    for (key, expected) in [("a", 1), ("bcd", 3), ("a", 1), ("bcd", 3), ("a", 1)] {
         let counter = cache.run(&stream, &key.to_owned(), 1, |_, _| {
             let counter = ctx.buffer_zeroed(1)?;
             current_stream()?.enqueue(basic.add(&counter, key.len() as u32))?;
@@ -52,6 +52,7 @@ fn each_graph_keeps_the_output_of_its_step() -> Result<()> {
         })?;
         assert_eq!(stream.read(counter)?, [expected]);
     }
+    assert_eq!(cache.stats().hits(), 3);
     Ok(())
 }
 

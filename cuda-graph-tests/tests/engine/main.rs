@@ -7,6 +7,7 @@ mod fallback;
 mod foreign;
 mod inputs;
 mod lookup;
+mod made;
 mod optimized;
 mod rig;
 mod scratch;
@@ -19,6 +20,7 @@ fn main() -> std::process::ExitCode {
         fallback::cases(),
         disturbed::cases(),
         foreign::cases(),
+        made::cases(),
         optimized::cases(),
         scratch::cases(),
         inputs::cases(),

@@ -143,20 +143,14 @@ fn the_gaps_of_a_2d_copy_keep_their_values() -> Result<()> {
     Ok(())
 }
 
-fn a_cache_runs_a_step_that_makes_its_counter_eagerly() -> Result<()> {
+fn a_cache_replays_a_step_that_makes_its_counter() -> Result<()> {
     let (ctx, stream, k) = setup()?;
     let ([total], mut cache) = (words(&ctx), GraphCache::new(&ctx, CacheOptions::new())?);
     for _ in 0..4 {
         cache.run(&stream, &(), 1, |q, _| inner_loop(q, &k, &total, false))?;
     }
     assert_eq!(stream.read(&total)?, [12]);
-    assert!(
-        cache
-            .fallback_reason(&(), 1)
-            .unwrap()
-            .to_string()
-            .contains("counter")
-    );
+    assert_eq!(cache.stats().hits(), 2);
     Ok(())
 }
 
@@ -201,7 +195,7 @@ cases![
     a_counter_made_in_an_outer_loop_is_warned_of_until_an_op_sets_it,
     constants_and_outputs_may_be_made_during_a_recording,
     the_gaps_of_a_2d_copy_keep_their_values,
-    a_cache_runs_a_step_that_makes_its_counter_eagerly,
+    a_cache_replays_a_step_that_makes_its_counter,
     a_cache_keeps_a_step_that_makes_its_state_only_once,
     a_replay_check_names_such_a_buffer_only_if_the_rounds_differ,
 ];

@@ -42,7 +42,7 @@ impl Library {
                     4 * LEN,
                     stream,
                 ));
-                Ok(stream.addr())
+                Ok(stream.expose_provenance())
             })
         }?;
         Ok((*output, ForeignOutput::id(&output)))
@@ -214,7 +214,36 @@ fn a_call_in_a_body_that_failed_leads_no_later_call_to_its_handle() -> Result<()
     Ok(())
 }
 
+fn a_call_in_place_has_the_priority_of_its_stream_also_along_one_branch() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let (library, pair) = (Library(ctx.clone(), RefCell::default()), pair(&ctx, 1)?);
+    let (event, wanted) = (ctx.internal_event()?, [0, *ctx.priorities()?.start(), 0]);
+    let sides = wanted.map(|priority| ctx.stream_with_priority(priority));
+    let mut handles = Vec::new();
+    let graph = capture(&mut stream, |q| {
+        q.enqueue(Op::record(&event))?;
+        for side in sides {
+            let mut side = side?;
+            side.enqueue(Op::wait(&event))?;
+            handles.push(library.copy(&mut side, false, &pair)?.0);
+            side.enqueue(Op::record(&event))?;
+        }
+        Ok(())
+    })?;
+    let priority_of = |&handle: &usize| {
+        let handle = std::ptr::with_exposed_provenance_mut(handle);
+        // SAFETY: the stream belongs to `stream`, which is alive, and the driver only reads it.
+        raw::output(|priority| unsafe { sys::cuStreamGetPriority(handle, priority) })
+    };
+    let found: Vec<i32> = ctx.with_current(|| handles.iter().map(priority_of).collect())?;
+    assert_eq!((found, handles[0]), (wanted.to_vec(), handles[2]));
+    graph.instantiate()?.launch(&stream)?;
+    assert!(stream.read(&pair[1])? == [1; LEN]);
+    Ok(())
+}
+
 cases![
+    a_call_in_place_has_the_priority_of_its_stream_also_along_one_branch,
     built_graphs_share_their_handles,
     a_joined_stream_never_gets_the_capturing_streams_handle,
     a_keyed_call_that_moves_to_another_branch_is_made_again,

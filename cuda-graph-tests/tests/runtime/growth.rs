@@ -1,10 +1,10 @@
 //! One call does the same work beside ten times as many of its kind.
 
 use cuda_graph::{
-    Buffer, Condition, Context, Enqueue, EnqueueExt, ErrorKind, Graph, Op, OpKind, Result, Rows,
-    Update,
+    Buffer, Condition, Context, Enqueue, EnqueueExt, ErrorKind, Graph, Op, OpKind, OptimizeOptions,
+    Result, Rows, Update,
 };
-use cuda_graph_tests::fixture::{assert_refused, capture, setup};
+use cuda_graph_tests::fixture::{Gate, assert_refused, capture, setup};
 use cuda_graph_tests::{cases, host_driver};
 
 use crate::counting::{ALLOCATED, usage};
@@ -230,7 +230,119 @@ fn columns_of_any_height_cost_the_same_and_race_only_where_they_meet() -> Result
     Ok(())
 }
 
+fn making_a_stream_calls_the_driver_no_more_among_ten_times_as_many_busy_ones() -> Result<()> {
+    let calls_for_each = |count: usize| -> Result<u64> {
+        let (ctx, mut first, basic) = setup()?;
+        let (x, opened, mut streams) = (ctx.buffer_zeroed(count)?, ctx.event()?, Vec::new());
+        let gate = Gate::shut(&first)?;
+        first.enqueue(Op::record(&opened))?;
+        let before = host_driver::call_count(None);
+        for index in 0..count {
+            let mut stream = ctx.stream()?;
+            stream.enqueue(Op::wait(&opened))?;
+            stream.enqueue(basic.add(&x.slice(index..=index)?, 1))?;
+            streams.push(stream);
+        }
+        let calls = host_driver::call_count(None) - before;
+        drop(gate);
+        streams.iter().try_for_each(|it| first.follow(it))?;
+        assert_eq!(first.read(&x)?, vec![1; count]);
+        Ok(calls / count as u64)
+    };
+    let (few, many) = (calls_for_each(50)?, calls_for_each(500)?);
+    assert!(2 * many <= 3 * few, "{few} calls became {many}");
+    Ok(())
+}
+
+fn two_wide_forks_by_events_have_few_edges_for_each_stream() -> Result<()> {
+    const WIDTH: usize = 300;
+    let (ctx, mut stream, _) = setup()?;
+    let sides: Vec<_> = (0..WIDTH).map(|_| ctx.stream()).collect::<Result<_>>()?;
+    for make in [Context::event, Context::internal_event] {
+        let (first, second) = (ctx.buffer_zeroed(WIDTH)?, ctx.buffer_zeroed(WIDTH)?);
+        let (forked, joined) = (make(&ctx)?, make(&ctx)?);
+        let graph = capture(&mut stream, |q| {
+            let mut fork = |op: &dyn Fn(usize) -> Result<Op>| {
+                q.enqueue(Op::record(&forked))?;
+                (0..).zip(&sides).try_for_each(|(at, mut side)| {
+                    for op in [Op::wait(&forked), op(at)?, Op::record(&joined)] {
+                        side.enqueue(op)?;
+                    }
+                    q.enqueue(Op::wait(&joined)).map(drop)
+                })
+            };
+            fork(&|at| Ok(Op::fill(&first.slice(at..=at)?, at as u32)))?;
+            fork(&|at| {
+                let opposite = WIDTH - 1 - at;
+                let from = first.slice(opposite..=opposite)?;
+                Ok(Op::copy(&from, &second.slice(at..=at)?))
+            })
+        })?;
+        assert_eq!(graph.validate().errors(), []);
+        let recorded = graph.edges().len();
+        let graph = graph.optimize()?;
+        let edges = [recorded, graph.edges().len()];
+        assert!(edges.iter().all(|&it| it <= 12 * WIDTH), "{edges:?}");
+        graph.instantiate()?.launch(&stream)?;
+        let expected = Vec::from_iter((0..WIDTH as u32).rev());
+        assert_eq!(stream.read(&second)?, expected);
+    }
+    Ok(())
+}
+
+fn a_step_follows_many_ops_by_way_of_one() -> Result<()> {
+    const WIDTH: usize = 200;
+    let (ctx, stream, _) = setup()?;
+    let (first, second) = (ctx.buffer_zeroed(WIDTH)?, ctx.buffer_zeroed(WIDTH)?);
+    let mut graph = Graph::new(&ctx);
+    let fill = |at| graph.add(Op::fill(&first.slice(at..=at)?, at), &[]);
+    let fills: Vec<_> = (0..WIDTH).map(fill).collect::<Result<_>>()?;
+    graph.record(&fills, |q| {
+        (0..WIDTH).try_for_each(|at| {
+            let copy = Op::copy(&first.slice(at..=at)?, &second.slice(at..=at)?);
+            q.enqueue(copy).map(drop)
+        })
+    })?;
+    assert_eq!(graph.edges().len(), 3 * WIDTH - 1);
+    graph.optimize()?.instantiate()?.launch(&stream)?;
+    assert_eq!(stream.read(&second)?, Vec::from_iter(0..WIDTH));
+    Ok(())
+}
+
+fn moving_an_op_of_an_optimized_exec_allocates_no_more_among_ten_times_as_many() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    assert_near_linear(100, |count| {
+        let (old, new) = (ctx.buffer_zeroed(4)?, ctx.buffer_zeroed(4)?);
+        let add = |cells: &Buffer<u32>, at: usize| {
+            cells.slice(at % 4..=at % 4).map(|it| basic.add(&it, 1))
+        };
+        let mut graph = Graph::new(&ctx);
+        let ids: Vec<_> = graph.record(&[], |q| {
+            (0..count).map(|at| q.enqueue(add(&old, at)?)).collect()
+        })?;
+        let graph = graph.optimize_with(OptimizeOptions::new().lanes(4))?;
+        let mut exec = graph.instantiate()?;
+        let set = |(at, &id)| {
+            let update = exec.set(id, add(&new, at)?);
+            update.map(|it| assert!(matches!(it, Update::Updated { .. }), "{it}"))
+        };
+        let (outcome, bytes) = allocated_in(|| ids.iter().enumerate().try_for_each(set));
+        outcome?;
+        // Another lane has come to use this cell.
+        let update = exec.set(ids[0], add(&new, 1)?)?;
+        exec.launch(&stream)?;
+        let each = count as u32 / 4;
+        assert!(matches!(update, Update::Rebuilt { .. }), "{update}");
+        assert_eq!(stream.read(&new)?, [each - 1, each + 1, each, each]);
+        Ok(bytes)
+    })
+}
+
 cases![
+    making_a_stream_calls_the_driver_no_more_among_ten_times_as_many_busy_ones: HostDriver,
+    two_wide_forks_by_events_have_few_edges_for_each_stream,
+    a_step_follows_many_ops_by_way_of_one,
+    moving_an_op_of_an_optimized_exec_allocates_no_more_among_ten_times_as_many,
     extending_a_graph_by_a_condition_allocates_no_more_among_ten_times_as_many,
     recording_an_event_allocates_no_more_among_ten_times_as_many,
     two_wide_forks_meet_in_one_op_and_narrow_ones_directly,

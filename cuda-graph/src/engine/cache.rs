@@ -22,9 +22,8 @@ pub(super) type StepFn<'a, O> = dyn FnMut(&mut StreamHandle, &mut Step<'_>) -> R
 /// The first run of each is eager, the second is captured, and later ones launch that graph
 /// without calling the step. So the key `K` must tell apart whatever changes the step's ops: shapes,
 /// buffers and scalars. Values that change at each run belong in device memory: see
-/// [`PaddedInput`](super::PaddedInput). A buffer that the step allocates gets its contents once,
-/// not at each run. So a step that may read those, and also writes the buffer, runs eagerly, unless
-/// it has no [warm-ups](CacheOptions::warm_ups).
+/// [`PaddedInput`](super::PaddedInput). If the step makes a buffer at each call and writes it, each
+/// run first [puts back](Graph::reset_graph) the contents that it was made with.
 ///
 /// What the step returns, `O`, is dropped with its graph, even while launches are queued. Another
 /// library's memory is kept for those by [`Foreign`](crate::Foreign).
@@ -105,10 +104,11 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// Queues the work of `step` on `stream` exactly once, and gives the step's output. Work that
     /// has no batches passes 1. The output borrows the cache, so clone it to keep it.
     ///
-    /// On a hit this is one launch, which allocates nothing. Otherwise `step` is called with a
+    /// On a hit this only launches, which allocates nothing. Otherwise `step` is called with a
     /// handle of `stream`, which is also the [current stream](crate::current_stream), and must send
-    /// all its work there. It is called again if its capture fails or its scratch arena is resized;
-    /// what it had recorded is then thrown away.
+    /// all its work there. It is called again if its capture fails, if its scratch arena is resized,
+    /// or if it had no warm-up and makes a buffer that it writes; what it had recorded is then
+    /// thrown away.
     ///
     /// Runs of one cache never overlap: see [`Self::move_to`].
     ///
@@ -133,7 +133,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             return self.miss(stream, &key.to_owned(), bucket, &mut step);
         };
         let entry = self.table.touch(slot);
-        entry.exec.launch(stream)?;
+        entry.launch(stream)?;
         self.counts.hits += 1;
         Ok(&entry.output)
     }
@@ -156,7 +156,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         let reason = match self.capture_unless_failed(stream, key, bucket, step) {
             Ok(slot) => {
                 let entry = self.table.touch(slot);
-                return entry.exec.launch(stream).map(|()| &entry.output);
+                return entry.launch(stream).map(|()| &entry.output);
             }
             Err(error) => self.accept_failure(error)?,
         };
@@ -300,6 +300,9 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
 
     /// Forgets `key` in every bucket, as is needed when its step comes to use other buffers, and
     /// counts the graphs dropped. Queued launches still complete.
+    ///
+    /// This compares `key` with every key that the cache knows: those of its graphs, and those of
+    /// recent steps that have none. To forget many keys, [`Self::clear`] may be quicker.
     pub fn invalidate<Q: Eq + ?Sized>(&mut self, key: &Q) -> usize
     where
         K: Borrow<Q>,

@@ -8,9 +8,7 @@ use super::step::Arena;
 use super::table::Entry;
 use super::{GraphCache, Phase, invalid};
 use crate::util::span;
-use crate::{
-    Context, Error, ErrorKind, FindingKind, Graph, Node, Result, StreamHandle, Validation,
-};
+use crate::{Context, Error, ErrorKind, FindingKind, Graph, Result, StreamHandle, Validation};
 
 /// About what the driver takes of device memory for each node of an exec.
 const NODE_BYTES: usize = 2 << 10;
@@ -38,11 +36,10 @@ impl GraphMemoryShare {
 }
 
 /// Refuses a graph whose launches may not do what the step does eagerly.
-fn check_replayable(validation: &Validation, warms_up: bool) -> Result<()> {
-    // With no eager runs, a buffer that the step makes is simply the state of its graph.
-    let matters = |kind: FindingKind| {
-        kind.affects_replay() && (warms_up || kind != FindingKind::BufferMadeWhileRecording)
-    };
+fn check_replayable(validation: &Validation) -> Result<()> {
+    // Those buffers are reset before each launch.
+    let matters =
+        |kind: FindingKind| kind.affects_replay() && kind != FindingKind::BufferMadeWhileRecording;
     let mut findings = validation.errors().iter().chain(validation.warnings());
     match findings.find(|it| matters(it.kind())) {
         Some(race) if race.kind() == FindingKind::Race => Err(Error::new(
@@ -67,13 +64,23 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     ) -> Result<usize> {
         self.options.check_bucket(bucket)?;
         span!("cache_capture", bucket);
-        let mut may_shrink = true;
-        let (graph, unoptimized, output, scratch, node_bytes) = loop {
+        let (mut may_shrink, mut is_cold) = (true, self.options.warm_ups == 0);
+        let entry = loop {
             let (graph, output, scratch) = self.record(stream, key, bucket, step)?;
+            let nodes = graph.nodes();
+            let in_place = nodes.iter().filter(|node| node.is_in_place()).count();
+            // Optimizing takes long, and is wasted on a graph whose own ops are too many.
+            self.check_fits((nodes.len() - in_place) * NODE_BYTES)?;
+            let reset = graph.reset_graph(stream)?;
+            // A first call may make state that later calls go on with, which must not be reset.
+            if mem::take(&mut is_cold) && reset.is_some() {
+                continue;
+            }
             let (graph, unoptimized) = self.optimize(graph)?;
             let validation = graph.validate_with(self.options.instantiate);
-            check_replayable(&validation, self.options.warm_ups > 0)?;
-            let node_bytes = validation.op_count() * NODE_BYTES;
+            check_replayable(&validation)?;
+            let resets = reset.as_ref().map_or(0, |it| it.nodes().len());
+            let node_bytes = (validation.op_count() + resets) * NODE_BYTES;
             if let Err(error) = self.check_fits(self.arena.bytes.saturating_add(node_bytes)) {
                 // Another step may have left the arena too large for any graph to fit beside it.
                 let needed = scratch.max(self.options.scratch_bytes);
@@ -86,17 +93,17 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
                     continue;
                 }
             }
-            break (graph, unoptimized, output, scratch, node_bytes);
-        };
-        let entry = Entry {
-            may_allocate: graph.nodes().iter().any(Node::is_in_place),
-            exec: graph.instantiate_with(self.options.instantiate)?,
-            unoptimized,
-            output,
-            key: key.clone(),
-            bucket,
-            node_bytes,
-            uses_scratch: scratch > 0,
+            break Entry {
+                exec: graph.instantiate_with(self.options.instantiate)?,
+                reset: reset.map(Graph::instantiate).transpose()?.map(Box::new),
+                unoptimized,
+                output,
+                key: key.clone(),
+                bucket,
+                node_bytes,
+                uses_scratch: scratch > 0,
+                may_allocate: in_place > 0,
+            };
         };
         if let Err(error) = self.make_room(stream, &entry) {
             if entry.may_allocate {

@@ -4,11 +4,13 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 
-use crate::{Error, GraphExec};
+use crate::{Error, GraphExec, Result, StreamHandle};
 
 /// A captured step.
 pub(super) struct Entry<K, O> {
     pub(super) exec: GraphExec,
+    /// Stands for the making of the buffers that the step makes at each call.
+    pub(super) reset: Option<Box<GraphExec>>,
     /// Why the graph could not be optimized.
     pub(super) unoptimized: Option<Error>,
     pub(super) output: O,
@@ -18,6 +20,16 @@ pub(super) struct Entry<K, O> {
     pub(super) uses_scratch: bool,
     /// Whether it has foreign work that could have allocation nodes.
     pub(super) may_allocate: bool,
+}
+
+impl<K, O> Entry<K, O> {
+    #[inline]
+    pub(super) fn launch(&self, stream: &StreamHandle) -> Result<()> {
+        if let Some(reset) = &self.reset {
+            reset.launch(stream)?;
+        }
+        self.exec.launch(stream)
+    }
 }
 
 /// An entry, and where the table has filed it.

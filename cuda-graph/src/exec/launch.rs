@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::graph::{Graph, GraphId};
 use crate::lower::Lowered;
 use crate::op::Inherited;
+use crate::order::Territory;
 use crate::raw::{self, ExecFlags, RawExec, RawStream};
 use crate::record::stack::refuse_diverted;
 use crate::resource::Context;
@@ -37,6 +38,8 @@ pub struct GraphExec {
     pub(super) flags: ExecFlags,
     pub(super) ids: Ids,
     pub(super) state: State,
+    /// The ranges of an optimized exec's top level, once an update has changed any.
+    pub(super) territory: Option<Territory>,
     /// The ops as they are now, and their plan. Its own driver graph is never made.
     pub(crate) graph: Graph,
 }
@@ -111,6 +114,7 @@ impl GraphExec {
                 conditions_known: true,
                 broken: None,
             },
+            territory: None,
             graph,
         }
     }

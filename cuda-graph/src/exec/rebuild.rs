@@ -101,7 +101,7 @@ impl GraphExec {
         let changed = {
             let check = self.attribute_check();
             let mut pairs = self.graph.program.ops().zip(new.ops());
-            pairs.find_map(|(old, new)| check(old, new))
+            pairs.find_map(|(old, new)| old.find_in_pairs(new, &check))
         };
         let update = match changed {
             Some(reason) => self.rebuild_with(Arc::clone(new), reason)?,
@@ -134,7 +134,7 @@ impl GraphExec {
         // Between two stretches of foreign nodes, the driver may have paired our nodes with those.
         self.state.nodes_known &= new.ops().filter(|op| op.form() == Form::InPlace).count() < 2;
         self.state.conditions_known = new.find(Op::has_condition).is_none();
-        self.claims = new.claims();
+        (self.claims, self.territory) = (new.claims(), None);
         let old = mem::replace(&mut self.graph.program, Arc::clone(new));
         self.retire(old);
 

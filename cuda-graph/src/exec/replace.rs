@@ -25,12 +25,6 @@ fn unsettable(old: &Op, new: &Op) -> Option<String> {
     }
 }
 
-/// Whether `new` keeps alive all that `old` does. Equal uploads do not: each has its own source.
-#[inline]
-fn holds_the_same(old: &Op, new: &Op) -> bool {
-    new.kernel().is_some() && matches!(old.change_to(new), Change::Same | Change::Values)
-}
-
 impl GraphExec {
     /// Puts prepared ops in the places with these numbers. On failure nothing has changed.
     #[inline]
@@ -52,7 +46,7 @@ impl GraphExec {
         {
             None
         } else {
-            self.obstacle(changes)
+            self.obstacle(changes).or_else(|| self.misfit(changes))
         };
         let mut attempted = 0;
         let outcome = match obstacle.map_or_else(
@@ -72,6 +66,7 @@ impl GraphExec {
         };
         if outcome.is_err() {
             self.swap(changes);
+            self.territory = None;
             if let Err(error) = self.set_nodes(&changes[..attempted], &mut 0) {
                 self.state.broken = Some(
                     error.note("a failed update could not be undone; refresh or rebuild the exec"),
@@ -90,7 +85,7 @@ impl GraphExec {
         for (number, op) in changes {
             if let Some(place) = program.get_mut(*number) {
                 values_only &=
-                    holds_the_same(place, op) && place.stream_priority == op.stream_priority;
+                    place.holds_the_same(op) && place.stream_priority == op.stream_priority;
                 mem::swap(place, op);
             }
         }
@@ -103,24 +98,12 @@ impl GraphExec {
             old.iter()
                 .filter_map(|(number, old)| Some((old, self.graph.program.get(*number)?)))
         };
-        let (context, top) = (&self.graph.context, self.graph.planned());
-        let misfit = || {
-            // Looking at every edge is worth avoiding when only a grid changed.
-            let fits = old.iter().all(|(number, old)| {
-                let site = Site::find(top, &self.lowered.placed, *number);
-                site.is_some_and(|site| site.level.refit_one(context, site.index, old))
-            });
-            match fits {
-                true => None,
-                false => self.graph.plan.refit(context, top.program).err(),
-            }
-        };
         let attribute_change = self.attribute_check();
+        let needs_rebuild =
+            |old: &Op, new: &Op| unsettable(old, new).or_else(|| attribute_change(old, new));
         let unsettable = |(old, new): (&Op, &Op)| match old.change_to(new) {
             Change::Shape(reason) => Some(reason),
-            _ => old
-                .find_in_pairs(new, &unsettable)
-                .or_else(|| attribute_change(old, new)),
+            _ => old.find_in_pairs(new, &needs_rebuild),
         };
         let broken = self.state.broken.as_ref().map(Error::to_string);
         let stale = || {
@@ -139,16 +122,39 @@ impl GraphExec {
             .or_else(stale)
             .or_else(|| pairs().find_map(unsettable))
             .or_else(stand_in)
-            .or_else(misfit)
+    }
+
+    /// Why the plan, which suited these old ops, does not suit the program's.
+    fn misfit(&mut self, old: &[(u32, Op)]) -> Option<String> {
+        let (context, top) = (&self.graph.context, self.graph.planned());
+        let mut territory = self.territory.take().filter(|it| !it.is_stale());
+        let mut admits = |task, touch| {
+            territory = territory.take().or_else(|| top.territory(context));
+            territory.as_mut().is_some_and(|it| it.add(task, touch))
+        };
+        // Looking at every op for each one that is set would take quadratic time.
+        let fits = old.iter().all(|(number, old)| {
+            Site::find(top, &self.lowered.placed, *number).is_some_and(|site| {
+                // A range in a body is also one of the conditional around it.
+                let admits = |task, touch| !site.is_in_body() && admits(task, touch);
+                site.level.refit_one(context, site.index, old, admits)
+            })
+        });
+        if fits {
+            self.territory = territory;
+            return None;
+        }
+        self.graph.plan.refit(context, top.program).err()
     }
 
     /// Tells why `new`, which has the shape of `old`, needs a new exec all the same. The driver takes
     /// a kernel that asks for other clusters and runs it in the old ones, and refuses another priority.
     pub(super) fn attribute_check(&self) -> impl Fn(&Op, &Op) -> Option<String> {
         // This looks at every op, so it is found out once for all pairs.
-        let uses_priorities =
-            LazyCell::new(|| self.flags.node_priority || self.graph.program.sets_priorities());
-        let own_change = move |old: &Op, new: &Op| {
+        let uses_priorities = LazyCell::new(|| {
+            self.flags.node_priority || self.graph.program.find(Op::sets_priority).is_some()
+        });
+        move |old, new| {
             let clusters = [old, new].map(|op| op.kernel().map(|call| call.required_cluster));
             if clusters[0] != clusters[1] {
                 Some(format!("{new} asks for another cluster size"))
@@ -159,8 +165,7 @@ impl GraphExec {
             } else {
                 None
             }
-        };
-        move |old, new| old.find_in_pairs(new, &own_change)
+        }
     }
 
     /// Sets the nodes from these ops to the program's. `attempted` counts the ops that may have
@@ -204,7 +209,7 @@ impl GraphExec {
     fn retire_ops(&mut self, old: &mut [(u32, Op)]) {
         for (number, old) in old {
             let new = self.graph.program.get(*number);
-            if new.is_some_and(|new| !holds_the_same(old, new)) {
+            if new.is_some_and(|new| !old.holds_the_same(new)) {
                 self.retire(mem::replace(old, Op::empty()));
             }
         }

@@ -94,7 +94,7 @@ impl GraphExec {
                 .cannot("refresh the exec")?;
             recording
                 .recorder()
-                .lend_from(self.graph.program.companions.as_ref())?;
+                .lend_from(self.graph.program.branches.companions.as_ref())?;
             step(&mut recording.scope())?;
             let recorded = recording.finish().cannot("refresh the exec")?;
             let graph = Graph::from_recorded(&self.graph.context, recorded);

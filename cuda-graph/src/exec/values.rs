@@ -1,12 +1,10 @@
 //! The usual `set`: new values for a kernel, which need no check and reach the driver together.
 
-use std::sync::Arc;
-
 use super::GraphExec;
 use super::launch::Launches;
 use crate::error::Result;
 use crate::lower::Site;
-use crate::op::{Change, MAX_TYPED_ARGS, Op, OpId};
+use crate::op::{MAX_TYPED_ARGS, Op, OpId, Program};
 use crate::raw;
 use crate::util::unlocked;
 
@@ -33,13 +31,10 @@ impl GraphExec {
                 .kernel()
                 .is_some_and(|call| call.args.len() <= MAX_TYPED_ARGS)
             && (self.disabled.is_empty() || !self.disabled.contains(&id.number))
-            && matches!(
-                self.graph.program.op(index).change_to(op),
-                Change::Same | Change::Values
-            )
+            && self.graph.program.op(index).holds_the_same(op)
             && !self.may_need_edges(op);
         if is_usual {
-            Arc::make_mut(&mut self.graph.program)
+            Program::make_mut(&mut self.graph.program)
                 .op_mut(index)
                 .swap_values(op);
             unlocked(&mut self.launches).unsent.push(index as u32);

@@ -169,6 +169,8 @@ impl Graph {
     /// Adds all that `step` enqueues, in order, after the ops `after`. This is how a graph that is
     /// built op by op gets forks, control flow and foreign work.
     ///
+    /// If `after` has more than 64 ops, the step follows them by way of an empty op, labelled "join".
+    ///
     /// # Errors
     ///
     /// As for [`Self::add`]. If `step` fails, what it had enqueued stays in the graph.
@@ -177,7 +179,11 @@ impl Graph {
         after: &[OpId],
         step: impl FnOnce(&mut Scope<'_>) -> Result<R>,
     ) -> Result<R> {
-        let floor = self.open_after(after).cannot("extend the graph")?;
+        let mut floor = self.open_after(after).cannot("extend the graph")?;
+        if floor.len() > limits::MOST_DIRECT {
+            self.add(Op::join(), after).cannot("extend the graph")?;
+            floor = vec![self.program.len() as u32 - 1];
+        }
         let program = Arc::make_mut(&mut self.program);
         let recording =
             Recording::extending(&self.context, program, floor).cannot("extend the graph")?;

@@ -4,14 +4,9 @@ use std::fmt;
 
 use super::Scope;
 use crate::error::Result;
-use crate::op::Op;
 use crate::record::stack::Pushed;
 use crate::record::{Enqueue, Position, Recorder};
 use crate::util::Attempt;
-
-/// Each branch follows up to this many ops directly. With more, an empty op stands between them and
-/// the branches, or the edges between two wide forks would grow with the square.
-const MOST_DIRECT: usize = 64;
 
 /// The branches of a [`fork`](crate::EnqueueExt::fork).
 pub struct Fork<'a> {
@@ -73,11 +68,8 @@ impl Fork<'_> {
             *ends = Some(end.join(ends.take()));
         }
         recorder.move_to(start.clone()).cannot("begin a branch")?;
-        if start.width() > MOST_DIRECT {
-            let joined = recorder.push(Op::empty().label("join"));
-            *start = joined
-                .and_then(|_| recorder.position())
-                .cannot("begin a branch")?;
+        if recorder.narrow(true).cannot("begin a branch")? {
+            *start = recorder.position().cannot("begin a branch")?;
         }
         let _current = Pushed::current(self.scope.stream);
         body(&mut self.scope)

@@ -22,7 +22,7 @@ impl Recording {
     pub(crate) fn capture(stream: Arc<StreamCore>, mode: CUstreamCaptureMode) -> Result<Self> {
         let mut program = Program::new(stream.context.raw());
         program.priority = stream.timeline.priority()?;
-        program.companions = Some(Arc::clone(&stream.companions));
+        program.branches.companions = Some(Arc::clone(&stream.companions));
         Recorder::begin(stream, Some(mode), &mut program, Vec::new()).map(|it| Self::new(&it, None))
     }
 
@@ -47,7 +47,7 @@ impl Recording {
             Program::new(context.raw()),
         );
         program.priority = priority;
-        program.companions = diverted.map(|it| Arc::clone(&it.companions));
+        program.branches.companions = diverted.map(|it| Arc::clone(&it.companions));
         Recorder::begin(stream, None, &mut program, Vec::new()).map(|it| Self::new(&it, diverted))
     }
 

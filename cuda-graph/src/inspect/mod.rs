@@ -7,6 +7,7 @@ mod profile;
 mod replay_check;
 mod replay_report;
 mod report;
+mod reset;
 mod validate;
 
 pub use nodes::{Edge, EdgeCause, Node};

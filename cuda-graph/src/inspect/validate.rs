@@ -47,7 +47,8 @@ pub enum FindingKind {
 
 impl FindingKind {
     /// Whether a launch may fail, or give other results than the same ops run eagerly. Other findings
-    /// only say what could not be checked. A cache keeps no graph that has such a finding.
+    /// only say what could not be checked. A cache keeps no graph that has such a finding, except
+    /// that it [resets](Graph::reset_graph) the buffers that were made during the recording.
     pub fn affects_replay(self) -> bool {
         !matches!(self, Self::UncheckedForeignWork | Self::UndeclaredBuffer)
     }
@@ -103,6 +104,13 @@ pub struct Validation {
     op_count: usize,
 }
 
+/// What the ops include. A check that has no subject then costs no further pass over them.
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    foreign_work: bool,
+    buffer_made_while_recording: bool,
+}
+
 impl Validation {
     /// Whether there are no errors.
     pub fn is_valid(&self) -> bool {
@@ -124,10 +132,13 @@ impl Validation {
         self.op_count
     }
 
-    fn check_level(&mut self, level: Level<'_>, trust_forks: bool) {
+    fn check_level(&mut self, level: Level<'_>, trust_forks: bool, seen: &mut Seen) {
         let program = level.program;
         for node in (0..program.len()).map(|index| level.node(index)) {
             self.op_count += usize::from(node.op.form() != Form::InPlace);
+            seen.foreign_work |= node.kind() == OpKind::Foreign;
+            node.op
+                .own_spans(|span, _| seen.buffer_made_while_recording |= span.memory.made_in != 0);
             let mut warn = |kind, problem: &str| {
                 self.warnings.push(Finding::new(
                     kind,
@@ -154,7 +165,7 @@ impl Validation {
                 _ => {}
             }
         }
-        if !trust_forks {
+        if !trust_forks && !level.planned.dag().is_chain() {
             let ops = level
                 .planned
                 .tasks()
@@ -170,18 +181,15 @@ impl Validation {
         graph: &Graph,
         lowered: &mut Lowered,
         options: InstantiateOptions,
+        seen: Seen,
     ) -> Result<()> {
         if graph.program.in_place().is_some() {
             self.op_count += lowered.foreign_nodes()?;
         }
-        if graph
-            .nodes()
-            .iter()
-            .any(|node| node.kind() == OpKind::Foreign)
-        {
+        if seen.foreign_work {
             self.check_foreign_nodes(graph.context.raw(), lowered, options)?;
         }
-        lowered.try_out(&graph.program, options.flags).map(drop)
+        lowered.try_out(&graph.program, options.flags)
     }
 
     fn check_foreign_nodes(
@@ -277,10 +285,14 @@ impl Graph {
             op_count: 0,
         };
         let trust_forks = self.plan.choices().is_some_and(|it| it.options.trust_forks);
+        let mut seen = Seen::default();
         for level in self.top().all() {
-            found.check_level(level, trust_forks);
+            found.check_level(level, trust_forks, &mut seen);
         }
-        for (op, memory) in carried::buffers(&self.program) {
+        let carried = seen
+            .buffer_made_while_recording
+            .then(|| carried::buffers(&self.program));
+        for (op, memory) in carried.into_iter().flatten() {
             let message = format_args!(
                 "{memory} was made during the recording, so it keeps its value between runs, and {op} may read that; \
                  make it beforehand, or begin with an `Op::fill` or an `Op::upload` of it"
@@ -298,7 +310,7 @@ impl Graph {
                 "the graph has no operations",
             ));
         } else if let Err(error) =
-            self.with_lowered(|lowered| found.check_with_driver(self, lowered, options))
+            self.with_lowered(|lowered| found.check_with_driver(self, lowered, options, seen))
         {
             found.errors.push(Finding::new(
                 FindingKind::Refused,

@@ -48,24 +48,39 @@ impl Lowered {
         program: &Program,
         flags: ExecFlags,
     ) -> Result<RawExec> {
-        let heap = program.find(Op::has_condition).map(|_| context.heap());
-        heap.map_or(Ok(()), |heap| heap.keep_within_bounds())?;
-        let mut exec = self.try_out(program, flags)?;
-        exec.heap = heap.cloned();
-        Ok(exec)
+        self.make_exec(Some(context), program, flags)
     }
 
-    /// An exec that is gone once it is dropped, as it must be before a graph with a conditional can
-    /// have another.
-    pub(crate) fn try_out(&mut self, program: &Program, mut flags: ExecFlags) -> Result<RawExec> {
+    /// Makes an exec and destroys it, as is needed before a graph with a conditional can have another.
+    pub(crate) fn try_out(&mut self, program: &Program, flags: ExecFlags) -> Result<()> {
+        self.make_exec(None, program, flags).map(drop)
+    }
+
+    /// With `parks_in`, an exec whose destruction would wait is parked there when it is dropped.
+    fn make_exec(
+        &mut self,
+        parks_in: Option<&Context>,
+        program: &Program,
+        mut flags: ExecFlags,
+    ) -> Result<RawExec> {
         if program.len() == 0 {
             return Err(Error::new(
                 ErrorKind::InvalidGraph,
                 "the graph has no operations",
             ));
         }
-        flags.node_priority |= program.sets_priorities();
-        RawExec::new(&mut self.graph, flags).map_err(|failure| self.blame(program, failure))
+        let mut has_condition = false;
+        let mut note = |op: &Op| {
+            has_condition |= op.has_condition();
+            flags.node_priority |= op.sets_priority();
+        };
+        program.ops().for_each(|op| op.walk(&mut note));
+        let heap = parks_in.filter(|_| has_condition).map(Context::heap);
+        heap.map_or(Ok(()), |heap| heap.keep_within_bounds())?;
+        let exec = RawExec::new(&mut self.graph, flags);
+        let mut exec = exec.map_err(|failure| self.blame(program, failure))?;
+        exec.heap = heap.cloned();
+        Ok(exec)
     }
 
     /// Adds the op behind the node that the driver blames.

@@ -51,6 +51,13 @@ impl Op {
         }
     }
 
+    /// Whether `new` is this kernel call but for its values, and so keeps alive all that it does.
+    /// Equal uploads do not: each has its own source.
+    #[inline(always)]
+    pub(crate) fn holds_the_same(&self, new: &Self) -> bool {
+        new.kernel().is_some() && matches!(self.change_to(new), Change::Same | Change::Values)
+    }
+
     #[inline(never)]
     fn rare_change_to(&self, new: &Self) -> Change {
         let (old_form, new_form) = (self.form(), new.form());

@@ -12,6 +12,10 @@ const MAX_DEPTH: usize = 256;
 const MAX_OPS: usize = 1 << 24;
 const MAX_CASES: u32 = 1 << 16;
 
+/// Where many ops follow the same ops, each has an edge from up to this many. With more, one op
+/// stands between the two sides, or the edges would grow with the square.
+pub(crate) const MOST_DIRECT: usize = 64;
+
 /// Refuses bodies and child graphs that lie `depth` inside each other, if that is too deep.
 pub(crate) fn check_depth(depth: usize) -> Result<()> {
     match depth {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{self, AtomicU64, Ordering};
 
 use super::{Form, Op, Work};
 use crate::error::{Error, Result};
@@ -72,11 +72,17 @@ pub(crate) struct Program {
     /// The indices of the ops at which streams meet: waits that have become edges, and the ops that a
     /// wait for an internal event follows.
     pub(crate) meetings: BTreeSet<u32>,
-    /// The streams that its foreign calls were given, and that later ones get.
+    pub(crate) branches: Branches,
+}
+
+/// How a program's foreign calls are sorted into branches, each of which has a stream of its own.
+#[derive(Clone, Default)]
+pub(crate) struct Branches {
+    /// The streams that the calls were given, and that later ones get.
     pub(crate) companions: Option<Arc<Companions>>,
-    /// How many branches its foreign calls are in, and each by the number of its last call.
-    pub(crate) branches: usize,
-    pub(crate) branch_ends: BTreeMap<u32, usize>,
+    pub(crate) count: usize,
+    /// Each branch, by the number of its last call.
+    pub(crate) ends: BTreeMap<u32, usize>,
 }
 
 impl Program {
@@ -102,10 +108,21 @@ impl Program {
             order: Dag::default(),
             requested: Dag::default(),
             meetings: BTreeSet::new(),
-            companions: None,
-            branches: 0,
-            branch_ends: BTreeMap::new(),
+            branches: Branches::default(),
         }
+    }
+
+    /// [`Arc::make_mut`] without its atomic exchange, which only guards against a `Weak`.
+    #[inline(always)]
+    pub(crate) fn make_mut(shared: &mut Arc<Self>) -> &mut Self {
+        if Arc::strong_count(shared) > 1 {
+            return Arc::make_mut(shared);
+        }
+        debug_assert_eq!(Arc::weak_count(shared), 0);
+        atomic::fence(Ordering::Acquire);
+        // SAFETY: this is the only `Arc`, it is borrowed exclusively, and no `Weak` of a program is
+        // ever made. The fence orders us after the uses of those that were dropped.
+        unsafe { &mut *Arc::as_ptr(shared).cast_mut() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -167,6 +184,8 @@ impl Program {
 
     pub(crate) fn shrink_to_fit(&mut self) {
         self.nodes.shrink_to_fit();
+        self.order.shrink_to_fit();
+        self.requested.shrink_to_fit();
     }
 
     /// The index of an op of this very level, in the recording `serial`.
@@ -243,15 +262,6 @@ impl Program {
         self.ops().for_each(|op| op.claims(&mut all));
         all.into_iter().for_each(|claim| claims.add(claim));
         claims
-    }
-
-    /// Whether any kernel sets a priority of its own.
-    pub(crate) fn sets_priorities(&self) -> bool {
-        let sets = |op: &Op| {
-            op.kernel()
-                .is_some_and(|it| it.launch.geometry.priority.is_some())
-        };
-        self.find(sets).is_some()
     }
 
     /// The first op that was recorded in place. With one, the program is in one driver graph only.

@@ -247,6 +247,11 @@ impl Op {
         Self::new(OpKind::Empty, Work::Empty)
     }
 
+    /// What we put behind more than [`MOST_DIRECT`](super::limits::MOST_DIRECT) ops.
+    pub(crate) fn join() -> Self {
+        Self::empty().label("join")
+    }
+
     /// Names the op, for errors, reports and DOT.
     #[inline]
     pub fn label(mut self, label: impl Into<Cow<'static, str>>) -> Self {

@@ -329,6 +329,12 @@ impl Op {
             .is_some_and(|it| it.opaque || !it.spans.is_empty())
     }
 
+    /// Whether the op is a kernel with a priority of its own.
+    pub(crate) fn sets_priority(&self) -> bool {
+        self.kernel()
+            .is_some_and(|it| it.launch.geometry.priority.is_some())
+    }
+
     /// Whether the op's nodes name the handle of a condition.
     pub(crate) fn has_condition(&self) -> bool {
         let is_condition = |arg: &Arg| matches!(arg.0, Value::Condition(_));

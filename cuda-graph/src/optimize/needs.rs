@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Facts;
+use crate::op::limits::MOST_DIRECT;
 use crate::op::{Op, OpKind, Program, Work};
 use crate::order::{Dag, Footprints, Outline, Role, Stretch, Touch};
 
@@ -117,5 +118,27 @@ fn roles(program: &Program) -> Vec<Role> {
             roles[index] = if is_last { Role::Leaf } else { Role::Passage };
         }
     }
+    keep_wide_records(program, &mut roles);
     roles
+}
+
+/// Makes work of each record that much work lies behind. Every stream that waits for it would
+/// otherwise get an edge from all of that.
+fn keep_wide_records(program: &Program, roles: &mut [Role]) {
+    // Work that reaches an op by two ways counts twice, which at worst keeps a record too many.
+    let mut behind: HashMap<u32, usize> = HashMap::new();
+    for (index, role) in roles
+        .iter_mut()
+        .enumerate()
+        .filter(|it| *it.1 != Role::Work)
+    {
+        let preds = program.order.preds(index).iter();
+        let counts = preds.map(|pred| behind.get(pred).copied().unwrap_or(1));
+        let count = counts.fold(0, usize::saturating_add);
+        if count > MOST_DIRECT && program.op(index).kind == OpKind::Record {
+            *role = Role::Work;
+        } else {
+            behind.insert(index as u32, count);
+        }
+    }
 }

@@ -6,7 +6,7 @@ use super::needs::Needs;
 use super::plan::{Task, Tasks};
 use super::{Facts, OptimizeOptions, Plan, Planned, compile, links};
 use crate::op::{Op, Program};
-use crate::order::{self, Dag, Footprints, Touch};
+use crate::order::{self, Dag, Footprints, Territory, Touch};
 use crate::resource::Context;
 
 /// The error says why the plan does not suit.
@@ -34,9 +34,16 @@ impl Plan {
 }
 
 impl Planned<'_> {
-    /// Whether the op at `index` needs just the edges that `old` did there. If so, this compiles
-    /// what it needs, and [`Plan::refit`] can be spared.
-    pub(crate) fn refit_one(self, context: &Context, index: usize, old: &Op) -> bool {
+    /// Whether the op at `index` surely needs no edges beyond those that `old` did there. If so, this
+    /// compiles what it needs, and [`Plan::refit`] can be spared. `admits` is asked about each range
+    /// that the op's task has gained.
+    pub(crate) fn refit_one(
+        self,
+        context: &Context,
+        index: usize,
+        old: &Op,
+        mut admits: impl FnMut(usize, Touch) -> bool,
+    ) -> bool {
         let (Some(tasks), new) = (self.tasks, self.program.op(index)) else {
             return true;
         };
@@ -49,11 +56,23 @@ impl Planned<'_> {
             facts.touches(op, &mut all);
             all
         };
-        let task = self.task(task);
+        let (before, now) = (touches(old), touches(new));
+        let mut gained = (0..)
+            .zip(now)
+            .filter(|(at, it)| before.get(*at) != Some(it));
         !(new.nested().is_some() || old.is_barrier() || new.is_barrier())
-            && touches(old) == touches(new)
-            && link(tasks, task, new, &facts).is_ok()
-            && make_runnable(self, task, &facts).is_ok()
+            && gained.all(|(_, touch)| admits(task, touch))
+            && link(tasks, self.task(task), new, &facts).is_ok()
+            && make_runnable(self, self.task(task), &facts).is_ok()
+    }
+
+    /// Where the tasks of this level read and write.
+    pub(crate) fn territory(self, context: &Context) -> Option<Territory> {
+        let facts = Facts::gather(context, self.program.ops()).ok()?;
+        let op = |task| self.program.op(self.task(task).op as usize);
+        Some(Territory::new(self.dag(), |task, all| {
+            facts.touches(op(task), all)
+        }))
     }
 }
 

@@ -31,6 +31,11 @@ impl Dag {
         self.ends.push(narrow(end));
     }
 
+    pub(crate) fn shrink_to_fit(&mut self) {
+        self.preds.shrink_to_fit();
+        self.ends.shrink_to_fit();
+    }
+
     /// The predecessors of `op`, ascending. An op past the end has none, so an empty `Dag` stands
     /// for no edges among any number of ops.
     #[inline]
@@ -54,6 +59,11 @@ impl Dag {
     #[cfg(test)]
     pub(crate) fn edge_count(&self) -> usize {
         self.preds.len()
+    }
+
+    /// Whether each op follows the one before it, so that all are ordered.
+    pub(crate) fn is_chain(&self) -> bool {
+        (1..self.len()).all(|op| self.preds(op).last() == Some(&(op as u32 - 1)))
     }
 
     /// The ops that nothing follows, ascending.

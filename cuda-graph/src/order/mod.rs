@@ -12,6 +12,7 @@ mod outline;
 mod reach;
 mod schedule;
 mod strides;
+mod territory;
 #[cfg(test)]
 mod tests;
 
@@ -21,3 +22,4 @@ pub(crate) use footprints::{Footprints, Touch};
 pub(crate) use hazards::Cause;
 pub(crate) use outline::{Outline, Role, Stretch};
 pub(crate) use schedule::{MAX_LANES, Schedule, schedule};
+pub(crate) use territory::Territory;

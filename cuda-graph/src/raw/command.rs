@@ -20,22 +20,29 @@ pub(crate) struct Geometry {
     pub(crate) cooperative: bool,
 }
 
-// The derived form is left as a call, on the path of every update.
+// The derived form is left as a call, on the path of every update. Comparing tuples or arrays copies
+// them first, and reading back what was just written in other sizes stalls the processor.
 impl PartialEq for Geometry {
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        let parts = |it: &Self| {
-            let Self {
-                grid,
-                block,
-                shared,
-                cluster,
-                priority,
-                cooperative,
-            } = *it;
-            (grid, block, shared, cooperative, priority, cluster)
-        };
-        parts(self) == parts(other)
+        let Self {
+            grid,
+            block,
+            shared,
+            cluster,
+            priority,
+            cooperative,
+        } = self;
+        let same = |a: &[u32; 3], b: &[u32; 3]| a[0] == b[0] && a[1] == b[1] && a[2] == b[2];
+        same(grid, &other.grid)
+            && same(block, &other.block)
+            && *shared == other.shared
+            && *cooperative == other.cooperative
+            && *priority == other.priority
+            && match (cluster, &other.cluster) {
+                (Some(ours), Some(theirs)) => same(ours, theirs),
+                (ours, theirs) => ours.is_none() && theirs.is_none(),
+            }
     }
 }
 

@@ -104,6 +104,7 @@ impl Heap {
             kind,
             address,
             bytes,
+            was_zeroed: false,
         };
         if let Some(address) = lock(&self.parked).take(kind, bytes) {
             return Ok(block(address));
@@ -228,11 +229,14 @@ pub(crate) struct Block {
     kind: BlockKind,
     pub(crate) address: u64,
     bytes: usize,
+    /// Whether it was initialized with zeros.
+    pub(crate) was_zeroed: bool,
 }
 
 impl Block {
     /// Sets device memory to `contents`, or to zero, and waits until any stream may use it.
-    pub(crate) fn initialize(self, contents: Option<&[u8]>) -> Result<Self> {
+    pub(crate) fn initialize(mut self, contents: Option<&[u8]>) -> Result<Self> {
+        self.was_zeroed = contents.is_none();
         let stream = &self.heap.stream;
         let written = stream.context.enter().and_then(|_entered| {
             // SAFETY: both calls stay inside the block, and `contents` outlives the wait below.

@@ -20,7 +20,7 @@ pub(crate) struct Branch {
 impl Recorder {
     /// Makes foreign work use these streams, in place of those of the recording's own stream.
     pub(crate) fn lend_from(&self, companions: Option<&Arc<Companions>>) -> Result<()> {
-        self.state()?.top.program.companions = companions.cloned();
+        self.state()?.top.program.branches.companions = companions.cloned();
         Ok(())
     }
 
@@ -28,7 +28,7 @@ impl Recorder {
     pub(crate) fn next_branch(&self) -> Result<Branch> {
         let state = self.state()?;
         let new = Branch {
-            index: state.top.program.branches,
+            index: state.top.program.branches.count,
             end: None,
         };
         Ok(state.branch_behind().unwrap_or(new))
@@ -36,10 +36,10 @@ impl Recorder {
 
     /// Notes that the foreign call `id` is now the last of `branch`.
     pub(crate) fn end_branch(&self, branch: Branch, id: OpId) -> Result<()> {
-        let program = &mut self.state()?.top.program;
-        branch.end.and_then(|end| program.branch_ends.remove(&end));
-        program.branch_ends.insert(id.number, branch.index);
-        program.branches = program.branches.max(branch.index + 1);
+        let branches = &mut self.state()?.top.program.branches;
+        branch.end.and_then(|end| branches.ends.remove(&end));
+        branches.ends.insert(id.number, branch.index);
+        branches.count = branches.count.max(branch.index + 1);
         Ok(())
     }
 
@@ -47,7 +47,10 @@ impl Recorder {
     pub(crate) fn companion(&self, branch: usize) -> Result<Companion> {
         let state = self.state()?;
         let priority = state.sides.priority();
-        let (context, own) = (&self.stream.context, state.top.program.companions.clone());
+        let (context, own) = (
+            &self.stream.context,
+            state.top.program.branches.companions.clone(),
+        );
         drop(state);
         // Graphs that were captured on no stream share theirs, so that a library meets only a few.
         let companions = own.map_or_else(
@@ -61,19 +64,20 @@ impl Recorder {
     /// It is part of the capture from its first use to the end, so it stays lent for that long.
     pub(crate) fn companion_in_place(&self, branch: usize) -> Result<Option<Arc<Companion>>> {
         let state = self.state()?;
-        let companions = state.top.program.companions.as_ref();
+        let companions = state.top.program.branches.companions.as_ref();
+        let key = (branch, state.sides.priority());
         // Other code may be sending work straight to that stream, so a joined one never gets it.
         let is_first = branch == 0 && state.sides.active() == MAIN;
         if is_first && companions.is_some_and(|it| Arc::ptr_eq(it, &self.stream.companions)) {
             return Ok(None);
-        } else if let Some(joined) = state.joined_companions.get(&branch) {
+        } else if let Some(joined) = state.joined_companions.get(&key) {
             return Ok(Some(Arc::clone(joined)));
         }
         drop(state);
         let joined = Arc::new(self.companion(branch)?);
         self.state()?
             .joined_companions
-            .insert(branch, Arc::clone(&joined));
+            .insert(key, Arc::clone(&joined));
         Ok(Some(joined))
     }
 }
@@ -81,7 +85,7 @@ impl Recorder {
 impl State {
     /// A branch whose last call the next op follows.
     fn branch_behind(&self) -> Option<Branch> {
-        let ends = &self.top.program.branch_ends;
+        let ends = &self.top.program.branches.ends;
         let replay = self.replay.as_ref().filter(|it| it.matched().is_some());
         let top = replay.map_or(&self.top.program, |it| it.program());
         let mut bodies = self.bodies.iter().rev();

@@ -11,18 +11,20 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::lower::Lowered;
 use crate::op::{Captured, Condition, ForeignWork, Op, OpKind, Program, Work, limits};
 use crate::raw::{self, OpenRecording};
-use crate::resource::Companion;
+use crate::resource::{Companion, CompanionKey};
 use crate::util::Attempt;
 
 pub(super) struct State {
     /// Declared first, so that an abort ends the capture before the ops go.
     pub(super) mirror: Option<Mirror>,
-    /// By branch, the streams that foreign calls have drawn into the capture.
-    pub(super) joined_companions: HashMap<usize, Arc<Companion>>,
+    /// The streams that foreign calls have drawn into the capture.
+    pub(super) joined_companions: HashMap<CompanionKey, Arc<Companion>>,
     pub(super) sides: Sides,
     pub(super) top: Level,
     pub(super) bodies: Vec<Level>,
     pub(super) next_number: u32,
+    /// The index of the latest join that waits for internal events have added to the top level.
+    pub(super) last_join: Option<u32>,
     pub(super) replay: Option<Replay>,
     /// What every op of the top level depends on, as if by [`Op::after`].
     pub(super) floor: Vec<u32>,
@@ -65,11 +67,6 @@ impl Position {
             depth: 0,
             ops: ops.into(),
         }
-    }
-
-    /// How many ops the next one would follow.
-    pub(crate) fn width(&self) -> usize {
-        self.ops.len()
     }
 
     /// Follows both. The time is that of `self` alone, since `others` grows with each branch.

@@ -54,6 +54,7 @@ impl Recorder {
             top,
             bodies: Vec::new(),
             next_number,
+            last_join: None,
             replay: None,
             floor,
             decided: Vec::new(),
@@ -69,7 +70,7 @@ impl Recorder {
 
     /// Compares the ops with those of `program` as they come, instead of collecting them.
     pub(crate) fn expect(&self, program: Arc<Program>) -> Result<()> {
-        self.lend_from(program.companions.as_ref())?;
+        self.lend_from(program.branches.companions.as_ref())?;
         self.state()?.replay = Some(Replay::new(program));
         Ok(())
     }
@@ -143,6 +144,10 @@ impl Recorder {
     pub(crate) fn push(&self, mut op: Op) -> Result<OpId> {
         op.prepare(&self.stream.context)
             .cannot(format_args!("enqueue {op}"))?;
+        if matches!(&op.work, Work::Record(event) | Work::Wait(event) if event.is_internal()) {
+            let fans_out = matches!(op.work, Work::Record(_));
+            self.narrow(fans_out).cannot(format_args!("enqueue {op}"))?;
+        }
         let mut state = self.state().cannot(format_args!("enqueue {op}"))?;
         let admitted = state.admit(&op).and_then(|()| state.take_as_edges(&op));
         if admitted.cannot(format_args!("enqueue {op}"))? {
@@ -167,6 +172,24 @@ impl Recorder {
         Ok(self.id(number))
     }
 
+    /// Adds a join if the next op would follow too many, and tells whether it did. If many ops may
+    /// start from here, it also ends a join that has gathered only a part of what they follow.
+    pub(crate) fn narrow(&self, fans_out: bool) -> Result<bool> {
+        let mut state = self.state()?;
+        let (last_join, level) = (state.last_join, state.level());
+        let width = level.frontier.len();
+        let is_partial = width > 1 && last_join.is_some_and(|it| level.frontier.contains(&it));
+        let is_wide =
+            width > limits::MOST_DIRECT || (fans_out && is_partial && state.bodies.is_empty());
+        drop(state);
+        if is_wide {
+            self.push(Op::join())?;
+            let mut state = self.state()?;
+            state.last_join = state.top.frontier.first().copied().filter(|_| !fans_out);
+        }
+        Ok(is_wide)
+    }
+
     /// Makes sure that work sent to the raw handle of `stream`, which records here, falls into place
     /// or is not missed.
     pub(crate) fn watch(&self, stream: &Arc<StreamCore>) {
@@ -187,7 +210,7 @@ impl Recorder {
         let undo = OnDrop(|| {
             if let Ok(mut state) = self.state() {
                 state.keep_decided(decided);
-                state.top.program.branch_ends.split_off(&first);
+                state.top.program.branches.ends.split_off(&first);
             }
         });
         let id = self.push(build()?)?;

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use cuda_graph_sys::CUdeviceptr;
 
 use super::memory::{Place, Sealed, bytes_of};
-use super::{Context, Span, Storage};
+use super::{Context, Memory, Span, Storage};
 use crate::error::{Error, Result};
 use crate::raw::{self, BlockKind, Owned};
 use crate::util::Attempt;
@@ -64,7 +65,7 @@ impl Context {
         let allocate = || {
             raw::refuse_in_callback()?;
             let bytes = bytes_of::<T>(len)?;
-            self.collect();
+            self.collect_if_due();
             let block = (bytes > 0).then(|| {
                 self.allocate(kind, bytes)?
                     .initialize(values.map(bytemuck::cast_slice))
@@ -78,6 +79,21 @@ impl Context {
             "allocate {len} elements of {}",
             std::any::type_name::<T>()
         ))
+    }
+}
+
+impl Buffer<u8> {
+    /// All of an allocation on the device.
+    pub(crate) fn whole(memory: Arc<Memory>) -> Self {
+        let (address, bytes) = (memory.address, (memory.end() - memory.address) as usize);
+        Self::new(
+            Span {
+                memory,
+                address,
+                bytes,
+            },
+            bytes,
+        )
     }
 }
 

@@ -12,19 +12,19 @@ use crate::raw::{RawContext, RawStream};
 use crate::util::lock;
 
 /// A branch and a priority.
-type Key = (usize, i32);
+pub(crate) type CompanionKey = (usize, i32);
 
 /// Those of one user's stream and of the graphs captured on it. They only ever capture.
 #[derive(Default)]
 pub(crate) struct Companions {
     /// There are several only after two were needed at once.
-    idle: Mutex<HashMap<Key, Vec<Arc<RawStream>>>>,
+    idle: Mutex<HashMap<CompanionKey, Vec<Arc<RawStream>>>>,
 }
 
 /// Has one of them to itself.
 pub(crate) struct Companion {
     stream: Arc<RawStream>,
-    key: Key,
+    key: CompanionKey,
     home: Arc<Companions>,
 }
 

@@ -208,7 +208,14 @@ impl Context {
         }
     }
 
-    /// The housekeeping before an allocation.
+    /// The housekeeping before an allocation or a new stream.
+    pub(super) fn collect_if_due(&self) {
+        if self.streams().takes_look() {
+            self.collect();
+        }
+    }
+
+    /// All the housekeeping that waits for no stream.
     pub(crate) fn collect(&self) {
         self.after_wait();
         // A loop that allocates at each step should get its memory back step by step.

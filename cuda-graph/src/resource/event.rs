@@ -69,7 +69,8 @@ impl Context {
     ///
     /// In a recording, its records and the waits for those are edges. They add no op and no node,
     /// their ids name nothing, and a launch of the graph leaves the event as it was. Outside a
-    /// recording it is like any other event.
+    /// recording it is like any other event. Only where a stream has come to follow more than 64
+    /// ops does its next record or wait add an empty op, labelled "join", which saves edges.
     ///
     /// ```
     /// # use cuda_graph::{CaptureMode, Enqueue, Op};

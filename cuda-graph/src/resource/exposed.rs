@@ -35,6 +35,10 @@ impl Memory {
         }
     }
 
+    pub(crate) fn is_exposed(&self) -> bool {
+        self.exposed.is_completed()
+    }
+
     /// Whether any listed allocation might be found for `address`.
     #[inline]
     pub(crate) fn may_be_exposed(address: u64) -> bool {
@@ -58,7 +62,7 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        if self.exposed.is_completed() {
+        if self.is_exposed() {
             lock(&ALL).remove(&self.key());
         }
     }

@@ -24,7 +24,7 @@ pub trait Sealed {
 }
 
 pub(crate) struct Memory {
-    _block: Option<Block>,
+    block: Option<Block>,
     _owner: Option<Owner>,
     pub(crate) context: Arc<RawContext>,
     pub(crate) address: u64,
@@ -48,6 +48,10 @@ pub(super) enum Place {
 impl Memory {
     pub(crate) fn end(&self) -> u64 {
         self.address + self.bytes as u64
+    }
+
+    pub(crate) fn was_zeroed(&self) -> bool {
+        self.block.as_ref().is_some_and(|block| block.was_zeroed)
     }
 
     pub(crate) fn is_on_host(&self) -> bool {
@@ -113,7 +117,7 @@ impl Span {
         let is_filled = block.is_some() && matches!(place, Place::Device);
         let memory = Memory {
             made_in: if is_filled { RECORDING.get() } else { 0 },
-            _block: block,
+            block,
             _owner: owner,
             context,
             address,
@@ -137,7 +141,7 @@ impl Span {
     ) -> Result<Self> {
         // Large uploads would otherwise pile up between two rounds of housekeeping.
         if bytes >= 1 << 20 {
-            context.collect();
+            context.collect_if_due();
         }
         let span = Self::whole(
             context,

@@ -17,7 +17,7 @@ pub use buffer::Buffer;
 pub use context::{Context, GraphMemory};
 pub use event::Event;
 
-pub(crate) use companions::{Companion, Companions};
+pub(crate) use companions::{Companion, CompanionKey, Companions};
 pub(crate) use function::{Code, Function};
 pub use memory::Storage;
 pub(crate) use memory::{Memory, RECORDING, Span};

@@ -38,7 +38,7 @@ impl Context {
 impl Module {
     fn load(context: &Context, bytes: &[u8]) -> Result<Self> {
         raw::refuse_in_callback()?;
-        context.collect();
+        context.collect_if_due();
         let heap = context.heap();
         heap.keep_within_bounds()?;
         // SAFETY: `inspect` lets through only text, and binaries whose headers point inside them.

@@ -101,7 +101,7 @@ impl Context {
         let allocate = || {
             raw::refuse_in_callback()?;
             let bytes = bytes_of::<T>(len)?;
-            self.collect();
+            self.collect_if_due();
             let block = (bytes > 0)
                 .then(|| self.allocate(BlockKind::Pinned, bytes))
                 .transpose()?;

@@ -3,8 +3,10 @@
 use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
+use super::RECORDING;
 use crate::error::Result;
 use crate::raw::{Owned, RawContext};
+use crate::util::OnDrop;
 
 /// A list that only grows, so its values can be lent out with no lock.
 #[derive(Default)]
@@ -33,7 +35,11 @@ impl Slots {
                 None => place = &slot.next,
             }
         }
+        // What a slot holds is made once, so its buffers are not of the step that is being recorded.
+        let recording = RECORDING.replace(0);
+        let resume = OnDrop(|| RECORDING.set(recording));
         let value = context.enter().and_then(|_entered| init())?;
+        drop(resume);
         let mut made = Some(Box::new(Slot {
             next: Self::default(),
             value: Owned::new(Box::new(value), Some(context)),

@@ -1,7 +1,7 @@
 //! A context's streams, which outlive their handles until their work has finished.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::ThreadId;
 use std::{iter, mem};
@@ -12,6 +12,10 @@ use crate::error::Result;
 use crate::raw::{self, Owned, RawStream};
 use crate::timeline::{Holders, Timeline, TimelineId};
 use crate::util::lock;
+
+/// How many streams each allocation, or new stream, pays for looking at. If more have work queued,
+/// several such calls share one look, or making many would take quadratic time.
+const VISITS_PER_CALL: usize = 16;
 
 /// What all handles of one stream share.
 #[expect(
@@ -28,7 +32,7 @@ pub struct StreamCore {
 impl StreamCore {
     pub(crate) fn new(context: &Context, priority: i32) -> Result<Arc<Self>> {
         raw::refuse_in_callback()?;
-        context.collect();
+        context.collect_if_due();
         Self::make(context, priority, false)
     }
 
@@ -48,7 +52,9 @@ impl StreamCore {
     ) -> Arc<Self> {
         let streams = context.streams();
         // Streams that are adopted and given back must not pile up either.
-        streams.remove_finished();
+        if is_due(&streams.adoptions, streams.dropped_count()) {
+            streams.remove_finished();
+        }
         let timeline = Timeline::new(raw, home, &streams.holders);
         let mut table = lock(&streams.table);
         let id = table.by_handle.get(&handle_of(&timeline)).copied();
@@ -212,9 +218,25 @@ pub(super) struct Streams {
     holders: Arc<Holders>,
     /// The stream that was last found busy, and so most likely still is.
     busy: AtomicU64,
+    /// The allocations and new streams since the last of them that took a look.
+    allocations: AtomicUsize,
+    /// The same for adoptions, which look only at the dropped streams.
+    adoptions: AtomicUsize,
 }
 
 impl Streams {
+    /// Counts an allocation or a new stream, and tells whether it is the one to look.
+    pub(super) fn takes_look(&self) -> bool {
+        is_due(
+            &self.allocations,
+            self.holders.count().max(self.dropped_count()),
+        )
+    }
+
+    fn dropped_count(&self) -> usize {
+        lock(&self.table).dropped.len()
+    }
+
     /// The timelines of a set of ids that may change meanwhile, from `start` on.
     fn walk(
         &self,
@@ -269,6 +291,15 @@ impl Streams {
     pub(super) fn drain_all(&self) {
         drain(self.all_from(0));
     }
+}
+
+/// Adds one to `calls`, and spends them if they now pay for this many visits.
+fn is_due(calls: &AtomicUsize, visits: usize) -> bool {
+    let is_due = calls.fetch_add(1, Ordering::Relaxed) + 1 >= visits.div_ceil(VISITS_PER_CALL);
+    if is_due {
+        calls.store(0, Ordering::Relaxed);
+    }
+    is_due
 }
 
 fn has_finished(timeline: &Timeline) -> bool {

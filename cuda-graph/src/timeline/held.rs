@@ -22,6 +22,10 @@ pub(super) enum Kept {
 pub(crate) struct Holders(Mutex<BTreeSet<TimelineId>>);
 
 impl Holders {
+    pub(crate) fn count(&self) -> usize {
+        lock(&self.0).len()
+    }
+
     /// The first whose id is `from` or above.
     pub(crate) fn first_from(&self, from: TimelineId) -> Option<TimelineId> {
         lock(&self.0).range(from..).next().copied()

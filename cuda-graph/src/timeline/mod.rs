@@ -11,9 +11,10 @@ mod held;
 mod marks;
 mod progress;
 mod ticket;
+mod turn;
 
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
 pub(crate) use claim::{Claim, Claims, Failure};
@@ -21,6 +22,7 @@ pub(crate) use held::Holders;
 use held::{Held, Kept};
 use marks::Marks;
 pub(crate) use ticket::{Latest, Ticket};
+use turn::{Turn, Turns};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::{RawStream, refuse_in_callback};
@@ -33,16 +35,13 @@ const INTERVAL: u64 = 256;
 /// Names a timeline. None is 0, and none comes twice.
 pub(crate) type TimelineId = u64;
 
-/// The right to add to the stream.
-type Turn<'a> = MutexGuard<'a, ()>;
-
 pub(crate) struct Timeline {
     id: TimelineId,
     raw: RawStream,
     /// The only thread on which the handle means this stream, if it is a per-thread stream.
     home: Option<ThreadId>,
     /// Covers the check and the submission. Waits happen outside it.
-    turn: Mutex<()>,
+    turns: Turns,
     /// Keeps a query of the stream apart from the start of a capture, which it would break, and from
     /// closing. Nothing blocks under it.
     asking: Mutex<()>,
@@ -87,7 +86,7 @@ impl Timeline {
             exposed: raw.is_adopted().into(),
             raw,
             home,
-            turn: Mutex::default(),
+            turns: Turns::default(),
             asking: Mutex::default(),
             recording: false.into(),
             closed: false.into(),
@@ -146,7 +145,7 @@ impl Timeline {
     #[inline(always)]
     fn admit(&self) -> Result<Turn<'_>> {
         refuse_in_callback()?;
-        let turn = lock(&self.turn);
+        let turn = self.turns.take(&self.submitted);
         self.check_runs_work()?;
         Ok(turn)
     }
@@ -230,7 +229,7 @@ impl Timeline {
         self.foreign_calls.fetch_add(1, Ordering::AcqRel);
         drop(turn);
         let _finish = OnDrop(|| {
-            let turn = lock(&self.turn);
+            let turn = self.turns.take(&self.submitted);
             let number = self.count_submission(&turn);
             self.foreign_calls.fetch_sub(1, Ordering::AcqRel);
             if self.home.is_some() && self.check_runs_work().is_ok() {
@@ -288,7 +287,7 @@ impl Timeline {
 
     /// Whether housekeeping is done with the stream, and leaves it alone until its next submission.
     pub(crate) fn is_at_rest(&self) -> bool {
-        let locks = try_lock(&self.turn).zip(try_lock(&self.asking));
+        let locks = self.turns.try_take().zip(try_lock(&self.asking));
         locks.is_some() && self.is_known_idle()
     }
 

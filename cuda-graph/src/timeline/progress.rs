@@ -7,7 +7,7 @@ use super::marks::Mark;
 use super::{INTERVAL, Timeline, Turn};
 use crate::error::{ErrorKind, Result};
 use crate::raw::{RawEvent, refuse_in_callback};
-use crate::util::{lock, try_lock};
+use crate::util::lock;
 
 /// Recording events, which takes the turn.
 impl Timeline {
@@ -56,7 +56,7 @@ impl Timeline {
         }
         match self.marks.covering(number) {
             Some(mark) => Ok(Some(mark)),
-            None => self.mark_covering(&lock(&self.turn), number),
+            None => self.mark_covering(&self.turns.take(&self.submitted), number),
         }
     }
 
@@ -179,7 +179,7 @@ impl Timeline {
         // Work that other code keeps adding could hide the end of ours for ever.
         if !self.ask_stream(|submitted| !self.is_known_done(submitted))?
             && self.is_exposed()
-            && let Some(turn) = try_lock(&self.turn)
+            && let Some(turn) = self.turns.try_take()
             && !self.may_be_stalled()
         {
             self.mark_covering(&turn, self.submitted())?;

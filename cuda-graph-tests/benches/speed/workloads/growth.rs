@@ -1,12 +1,14 @@
 //! Each operation that takes a count, at a usual size and at ten times that.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cuda_graph::engine::{CacheOptions, GraphCache};
 use cuda_graph::{
-    Buffer, CaptureMode, Condition, Enqueue, EnqueueExt, Graph, Op, OpId, OpKind, Result, Rows,
-    Scope, Update,
+    Buffer, CaptureMode, Condition, Context, Enqueue, EnqueueExt, Event, Foreign, Graph, Op, OpId,
+    OpKind, OptimizeOptions, Result, Rows, Scope, Update, sys,
 };
+use cuda_graph_tests::fixture::Gate;
+use cuda_graph_tests::raw;
 
 use crate::results::{Results, Target::AtMost};
 use crate::rig::Rig;
@@ -17,86 +19,114 @@ use crate::{Outcome, heap};
 /// Sets up for a size, and passes just the work in question to the meter.
 type Work = fn(&Rig, usize, &mut Meter) -> Outcome;
 
-/// Each with its usual size. A table that doubles is 8 or 16 times as large at ten times the size,
-/// however linear the work is. These sizes lie where it is 8.
+/// Each with its usual size.
 const ALL: &[(&str, usize, Work)] = &[
-    ("capture ops", 700, capture),
-    ("`add` ops", 700, add),
-    ("`record` conditions", 700, conditions),
-    ("record and await events", 700, events),
-    ("two forks' branches", 350, forks),
-    ("`switch` cases", 80, cases),
-    ("nest children", 20, children),
-    ("nest bodies", 20, bodies),
-    ("`optimize` ops", 700, optimize),
-    ("`optimize` two forks' branches", 350, optimize_forks),
+    ("capture ops", 1000, capture),
+    ("`add` ops", 1000, add),
+    ("`record` conditions", 1000, conditions),
+    ("`record` ops after as many", 1000, wide_after),
+    ("record and await events", 1000, events),
+    ("record foreign calls", 1000, foreign_calls),
+    ("two forks' branches", 500, forks),
+    ("two forks by events, optimized", 100, |rig, size, meter| {
+        event_forks(rig, size, meter, Context::event)
+    }),
+    (
+        "two forks by internal events, optimized",
+        100,
+        |rig, size, meter| event_forks(rig, size, meter, Context::internal_event),
+    ),
+    ("`switch` cases", 100, cases),
+    ("nest children", 25, children),
+    ("nest bodies", 25, bodies),
+    ("`optimize` ops", 1000, optimize),
+    ("`optimize` two forks' branches", 500, optimize_forks),
     ("`optimize` rows of 2-D copies", 32_768, columns),
-    ("list and print ops", 700, inspect),
-    ("`set` kernels", 700, set_kernels),
-    ("`set` pinned copies", 500, set_pinned),
-    ("`set_enabled` kernels", 700, disable),
-    ("`refresh` ops", 700, refresh),
-    ("`refresh` nested bodies", 20, refresh_bodies),
-    ("`update` ops", 700, update),
-    ("make streams", 80, streams),
-    ("make buffers", 700, buffers),
-    ("cache graphs", 80, cache),
+    ("list and print ops", 1000, inspect),
+    ("`set` kernels", 1000, set_kernels),
+    ("`set` optimized kernels", 1000, set_optimized),
+    ("`set` pinned copies", 1000, set_pinned),
+    ("`set_enabled` kernels", 1000, disable),
+    ("`refresh` ops", 1000, refresh),
+    ("`refresh` nested bodies", 25, refresh_bodies),
+    ("`update` ops", 1000, update),
+    ("make streams", 100, streams),
+    ("make streams with queued work", 100, busy_streams),
+    ("make buffers", 1000, buffers),
+    ("cache graphs", 100, cache),
+    ("one `invalidate` among graphs", 100, invalidate),
 ];
 
-/// The least time and memory of the runs so far.
+/// Takes the time or the heap's peak, since counting slows the allocator.
+#[derive(Default)]
 struct Meter {
-    /// Counting slows the allocator, so a run measures one or the other.
     counts_bytes: bool,
-    time: Duration,
-    bytes: isize,
+    /// In seconds or in bytes.
+    reading: f64,
 }
 
 impl Meter {
     fn measure<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         if self.counts_bytes {
             let (outcome, usage) = heap::watch(work);
-            self.bytes = self.bytes.min(usage.peak);
+            self.reading = usage.peak as f64;
             return outcome;
         }
         let start = Instant::now();
         let outcome = work();
-        self.time = self.time.min(start.elapsed());
+        self.reading = start.elapsed().as_secs_f64();
         outcome
     }
 }
 
-pub fn growth(rig: &Rig, results: &mut Results) -> Outcome {
+/// The readings at `size` and at ten times that.
+fn read(rig: &Rig, work: Work, size: usize, counts_bytes: bool) -> Outcome<[f64; 2]> {
+    let mut meters = [(); 2].map(|()| Meter {
+        counts_bytes,
+        ..Meter::default()
+    });
+    for (size, meter) in [size, 10 * size].into_iter().zip(&mut meters) {
+        work(rig, size, meter)?;
+        // Or the next run would be the one to free what this has dropped.
+        rig.stream.synchronize()?;
+    }
+    Ok(meters.map(|it| it.reading))
+}
+
+/// The least times. The sizes take turns, so that drift is the same for both.
+fn least_times(rig: &Rig, work: Work, size: usize) -> Outcome<[f64; 2]> {
+    (0..rig.size(5, 1)).try_fold([f64::MAX; 2], |least, _| {
+        let [small, large] = read(rig, work, size, false)?;
+        Ok([small.min(least[0]), large.min(least[1])])
+    })
+}
+
+/// How the heap's peak grows with ten times the size.
+///
+/// A table that doubles grows 8 or 16 times, by where the size lies between two powers of two. The
+/// geometric mean over sizes spread evenly through one doubling is near 10, wherever they begin.
+fn heap_growth(rig: &Rig, work: Work, usual: usize) -> Outcome<f64> {
     /// A peak below this is a passing allocation or two, whose ratio means nothing.
-    const FEW_BYTES: isize = 4096;
+    const FEW_BYTES: f64 = 4096.0;
+    let (steps, mut product) = (rig.size(8, 1), 1.0);
+    for step in 0..steps {
+        let size = usual as f64 * 0.5f64.powf(f64::from(step) / f64::from(steps));
+        let [small, large] = read(rig, work, size.round() as usize, true)?;
+        product *= large / small.max(FEW_BYTES);
+    }
+    Ok(product.powf(1.0 / f64::from(steps)))
+}
+
+pub fn growth(rig: &Rig, results: &mut Results) -> Outcome {
     for &(name, usual, work) in ALL {
         let usual = rig.size(usual, 4);
-        let mut meters = [usual, 10 * usual].map(|size| {
-            let (time, bytes) = (Duration::MAX, isize::MAX);
-            (
-                size,
-                Meter {
-                    counts_bytes: false,
-                    time,
-                    bytes,
-                },
-            )
-        });
-        // The sizes take turns, so that drift is the same for both. The last round counts bytes.
-        for round in (0..=rig.size(5, 1)).rev() {
-            for (size, meter) in &mut meters {
-                meter.counts_bytes = round == 0;
-                work(rig, *size, meter).map_err(|error| format!("{name}: {error}"))?;
-                // Or the next run would be the one to free what this has dropped.
-                rig.stream.synchronize()?;
-            }
-        }
+        let named = |error| format!("{name}: {error}");
+        let [small, large] = least_times(rig, work, usual).map_err(named)?;
+        let bytes = heap_growth(rig, work, usual).map_err(named)?;
         if rig.is_timing() {
-            let [(_, small), (_, large)] = meters;
-            let time = large.time.div_duration_f64(small.time);
-            let bytes = large.bytes as f64 / small.bytes.max(FEW_BYTES) as f64;
-            let micros = results.micros(small.time.as_secs_f64() * 1e6);
+            let micros = results.micros(small * 1e6);
             let quantity = format!("{name}: time, against {micros} µs for {usual}");
-            results.judge("growth", &quantity, time, AtMost(15.0));
+            results.judge("growth", &quantity, large / small, AtMost(15.0));
             results.judge("growth", &format!("{name}: heap"), bytes, AtMost(12.0));
         }
     }
@@ -123,7 +153,7 @@ fn recorded<R>(rig: &Rig, step: impl FnOnce(&mut Scope<'_>) -> Result<R>) -> Res
     Ok(graph)
 }
 
-/// `size` kernels, in four chains.
+/// About `size` kernels, in four chains.
 fn chains(rig: &Rig, size: usize) -> Result<Bumps> {
     Bumps::new(rig, 4, size / 4)
 }
@@ -141,7 +171,7 @@ fn capture(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
         bumps.enqueue(&mut capture)?;
         capture.end()
     })?;
-    expect_count(graph.nodes().len(), size)
+    expect_count(graph.nodes().len(), bumps.kernels())
 }
 
 fn add(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
@@ -153,7 +183,7 @@ fn add(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
         }
         Ok(graph)
     })?;
-    expect_count(graph.edges().len(), size - 1)
+    expect_count(graph.edges().len(), bumps.kernels() - 1)
 }
 
 fn conditions(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
@@ -169,6 +199,32 @@ fn events(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
     let step = |q: &mut Scope<'_>| ops.try_for_each(|op| q.enqueue(op).map(drop));
     let graph = meter.measure(|| recorded(rig, step))?;
     expect_count(graph.nodes().len(), 2 * size)
+}
+
+fn wide_after(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
+    let mut graph = Graph::new(&rig.ctx);
+    let after: Vec<_> = (0..size)
+        .map(|_| graph.add(Op::empty(), &[]))
+        .collect::<Result<_>>()?;
+    let x = rig.buffer(1)?;
+    let step =
+        |q: &mut Scope<'_>| (0..size).try_for_each(|it| q.enqueue(Op::fill(&x, it)).map(drop));
+    meter.measure(|| graph.record(&after, step))?;
+    expect_count(count_fills(&graph), size)
+}
+
+fn foreign_calls(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
+    let x = rig.buffer::<u32>(1)?;
+    // SAFETY: the call writes the one element of `x`, and the graph is never launched.
+    let call = |q: &mut Scope<'_>| unsafe {
+        q.foreign(Foreign::new("fill").opaque(), |stream| {
+            raw::check(sys::cuMemsetD32Async(x.as_raw(), 1, 1, stream));
+            Ok(())
+        })
+    };
+    let graph =
+        meter.measure(|| recorded(rig, |q| (0..size).try_for_each(|_| call(q).map(drop))))?;
+    expect_count(graph.nodes().len(), size)
 }
 
 /// Two forks, one after the other, each with a branch for each of `cells`.
@@ -188,6 +244,29 @@ fn count_fills(graph: &Graph) -> usize {
 fn forks(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
     let cells = rig.buffer(size)?;
     let graph = meter.measure(|| two_forks(rig, &cells))?;
+    expect_count(count_fills(&graph), 2 * size)
+}
+
+fn event_forks(
+    rig: &Rig,
+    size: usize,
+    meter: &mut Meter,
+    make: fn(&Context) -> Result<Event>,
+) -> Outcome {
+    let (cells, forked, joined) = (rig.buffer(size)?, make(&rig.ctx)?, make(&rig.ctx)?);
+    let sides: Vec<_> = (0..size).map(|_| rig.ctx.stream()).collect::<Result<_>>()?;
+    let fork = |q: &mut Scope<'_>| {
+        q.enqueue(Op::record(&forked))?;
+        (0..).zip(&sides).try_for_each(|(at, mut side)| {
+            let fill = Op::fill(&cells.slice(at..=at)?, 1u32);
+            for op in [Op::wait(&forked), fill, Op::record(&joined)] {
+                side.enqueue(op)?;
+            }
+            q.enqueue(Op::wait(&joined)).map(drop)
+        })
+    };
+    let both = |q: &mut Scope<'_>| fork(q).and_then(|()| fork(q));
+    let graph = meter.measure(|| Ok(recorded(rig, both)?.optimize()?))?;
     expect_count(count_fills(&graph), 2 * size)
 }
 
@@ -226,7 +305,7 @@ fn optimize(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
     let bumps = chains(rig, size)?;
     let graph = recorded(rig, |q| bumps.enqueue(q))?;
     let graph = meter.measure(|| Ok(graph.optimize()?))?;
-    expect_count(graph.nodes().len(), size)
+    expect_count(graph.nodes().len(), bumps.kernels())
 }
 
 fn optimize_forks(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
@@ -257,7 +336,7 @@ fn inspect(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
             format!("{graph:?}"),
         ))
     };
-    expect_count(meter.measure(views)?.0.len(), size)
+    expect_count(meter.measure(views)?.0.len(), bumps.kernels())
 }
 
 fn set_kernels(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
@@ -265,7 +344,21 @@ fn set_kernels(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
     let ids = graph.record(&[], |q| bump(q, &bumps, LEN))?;
     let (mut exec, other) = (graph.instantiate()?, rig.buffer(LEN as usize)?);
     let set = |&id: &OpId| exec.set(id, bumps.op(&other, LEN)).map(nodes_set);
-    expect_count(meter.measure(|| ids.iter().map(set).sum())?, size)
+    expect_count(
+        meter.measure(|| ids.iter().map(set).sum())?,
+        bumps.kernels(),
+    )
+}
+
+/// Moves each of four chains, which have a lane each, to another buffer.
+fn set_optimized(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
+    let (old, new, mut graph) = (chains(rig, size)?, chains(rig, size)?, Graph::new(&rig.ctx));
+    let ids = graph.record(&[], |q| bump(q, &old, LEN))?;
+    let graph = graph.optimize_with(OptimizeOptions::new().lanes(4))?;
+    let mut exec = graph.instantiate()?;
+    let set = |(&id, buffer): (&OpId, _)| exec.set(id, old.op(buffer, LEN)).map(nodes_set);
+    let count = meter.measure(|| ids.iter().zip(new.targets()).map(set).sum())?;
+    expect_count(count, old.kernels())
 }
 
 fn set_pinned(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
@@ -287,14 +380,17 @@ fn disable(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
     let ids = graph.record(&[], |q| bump(q, &bumps, LEN))?;
     let mut exec = graph.instantiate()?;
     let disable = |&id: &OpId| exec.set_enabled(id, false).map(nodes_set);
-    expect_count(meter.measure(|| ids.iter().map(disable).sum())?, size)
+    expect_count(
+        meter.measure(|| ids.iter().map(disable).sum())?,
+        bumps.kernels(),
+    )
 }
 
 fn refresh(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
     let bumps = chains(rig, size)?;
     let mut exec = recorded(rig, |q| bump(q, &bumps, LEN))?.instantiate()?;
     let update = meter.measure(|| exec.refresh(|q| bump(q, &bumps, 1)))?;
-    expect_count(nodes_set(update), size)
+    expect_count(nodes_set(update), bumps.kernels())
 }
 
 fn refresh_bodies(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
@@ -310,11 +406,25 @@ fn update(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
     let mut exec = recorded(rig, |q| bump(q, &bumps, LEN))?.instantiate()?;
     let new = recorded(rig, |q| bump(q, &bumps, 1))?;
     let update = meter.measure(|| exec.update_or_rebuild(new))?;
-    expect_count(nodes_set(update), size)
+    expect_count(nodes_set(update), bumps.kernels())
 }
 
 fn streams(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
     let made: Vec<_> = meter.measure(|| (0..size).map(|_| rig.ctx.stream()).collect())?;
+    expect_count(made.len(), size)
+}
+
+fn busy_streams(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
+    let (mut gated, opened) = (rig.ctx.stream()?, rig.ctx.event()?);
+    let gate = Gate::shut(&gated)?;
+    gated.enqueue(Op::record(&opened))?;
+    let busy = |_| {
+        let mut stream = rig.ctx.stream()?;
+        stream.enqueue(Op::wait(&opened)).map(|_| stream)
+    };
+    let made: Vec<_> = meter.measure(|| (0..size).map(busy).collect())?;
+    drop(gate);
+    made.iter().try_for_each(|it| rig.stream.follow(it))?;
     expect_count(made.len(), size)
 }
 
@@ -323,14 +433,26 @@ fn buffers(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
     expect_count(made.len(), size)
 }
 
-fn cache(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
-    let (bumps, x) = (chains(rig, 0)?, rig.buffer(LEN as usize)?);
+/// A cache with a graph for each key below `size`.
+fn full_cache(rig: &Rig, size: usize, op: &Op) -> Result<GraphCache<usize, OpId>> {
     let mut cache = GraphCache::new(&rig.ctx, CacheOptions::new().max_graphs(size))?;
-    meter.measure(|| {
-        (0..size).try_for_each(|key| {
-            cache.precapture(&rig.stream, &key, [1], |q, _| q.enqueue(bumps.op(&x, LEN)))
-        })
-    })?;
-    rig.stream.synchronize()?;
+    for key in 0..size {
+        cache.precapture(&rig.stream, &key, [1], |q, _| q.enqueue(op.clone()))?;
+    }
+    Ok(cache)
+}
+
+fn cache(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
+    let op = chains(rig, 0)?.op(&rig.buffer(LEN as usize)?, LEN);
+    let cache = meter.measure(|| full_cache(rig, size, &op))?;
     expect_count(cache.stats().graphs(), size)
+}
+
+/// One call looks at every key, so invalidating them all takes quadratic time. The calls here are as
+/// many at both sizes, and find nothing, so that the driver's work on a drop does not hide the search.
+fn invalidate(rig: &Rig, size: usize, meter: &mut Meter) -> Outcome {
+    let op = chains(rig, 0)?.op(&rig.buffer(LEN as usize)?, LEN);
+    let mut cache = full_cache(rig, size, &op)?;
+    let absent = (size..size + 100).map(|key| Ok(cache.invalidate(&key)));
+    expect_count(meter.measure(|| absent.sum())?, 0)
 }

@@ -4,6 +4,7 @@ mod check;
 mod outline;
 mod schedule;
 mod strides;
+mod territory;
 
 use fastrand::Rng;
 
