@@ -30,6 +30,9 @@ pub struct Settings {
     pub capability: u32,
     pub pools: bool,
     pub seed: u64,
+    /// How many instructions the warps of one launch may run between them.
+    pub steps: u64,
+    pub checks_races: bool,
     /// Whether a memory checker is watching, and needs freed memory to go back to `malloc`.
     pub sanitizer: bool,
 }
@@ -42,6 +45,8 @@ impl Settings {
             capability: variable("HOST_DRIVER_CAPABILITY", 90)?,
             pools: variable("HOST_DRIVER_POOLS", 1)? != 0,
             seed: variable("HOST_DRIVER_SEED", 0)?,
+            steps: variable("HOST_DRIVER_STEPS", 300_000_000)?,
+            checks_races: variable("HOST_DRIVER_RACES", 1)? != 0,
             sanitizer: std::env::var("CUDA_GRAPH_SANITIZER").is_ok_and(|value| value == "1"),
         })
     }

@@ -1,6 +1,6 @@
 //! The driver's whole state, and the lock around it.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use crate::graph::exec::Exec;
 use crate::graph::user_object::{self, UserReferences};
 use crate::graph::{Condition, Graph};
 use crate::handle::{Handle, Object, Table};
+use crate::interpreter::Scratch;
 use crate::memory::pool::Pool;
 use crate::memory::{Kind, Memory};
 use crate::module::{Function, Module};
@@ -55,6 +56,9 @@ pub struct Driver {
     pub user_objects: Table<UserReferences>,
     pub memory: Memory,
     pub scheduler: Scheduler,
+    pub scratch: Scratch,
+    /// While a test traces them, the ranges that kernels have touched, and whether they wrote.
+    pub touched: Option<Vec<(Range<u64>, bool)>>,
     /// Handles that their owners never destroyed, and that a context's reset swept away.
     pub leaked: FxHashMap<&'static str, usize>,
 }

@@ -1,23 +1,17 @@
-//! Kernel launches: their limits, their arguments, and running their twins.
+//! Kernel launches: their limits and their arguments.
 
 use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kernels::twins::Twin;
-
 use crate::device::{MAX_BLOCK, MAX_GRID, MULTIPROCESSORS};
 use crate::driver::{Driver, Session};
 use crate::handle::Handle;
-use crate::memory::Kind;
+
 use crate::module::Function;
-use crate::status::{
-    ILLEGAL_ADDRESS, INVALID_HANDLE, INVALID_VALUE, NOT_SUPPORTED, Outcome, explain, require,
-    violation,
-};
+use crate::status::{INVALID_HANDLE, INVALID_VALUE, NOT_SUPPORTED, Outcome, require};
 use crate::types::CUresult;
 use crate::work::Action;
-use crate::work::replay::Conditions;
 
 const INVALID_CLUSTER_SIZE: CUresult = CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE;
 
@@ -41,7 +35,8 @@ pub struct Attributes {
 pub struct Arguments {
     /// The address of each argument, inside `storage`.
     addresses: Box<[usize]>,
-    _storage: Vec<u128>,
+    storage: Vec<u128>,
+    length: usize,
 }
 
 impl Arguments {
@@ -65,8 +60,14 @@ impl Arguments {
             });
         Self {
             addresses: addresses.collect(),
-            _storage: storage,
+            storage,
+            length: bytes,
         }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the storage has at least that many bytes, all of them initialised.
+        unsafe { std::slice::from_raw_parts(self.storage.as_ptr().cast(), self.length) }
     }
 
     /// The arguments in the form of `kernelParams`.
@@ -142,76 +143,6 @@ impl Kernel {
         }
         Ok(Arc::new(self))
     }
-
-    pub fn twin(&self) -> Outcome<&Twin> {
-        let name = &self.function.entry.name;
-        let missing = || {
-            explain(
-                NOT_SUPPORTED,
-                format_args!("kernel `{name}` has no host twin"),
-            )
-        };
-        self.function.twin.as_ref().ok_or_else(missing)
-    }
-}
-
-impl Driver {
-    pub fn run_kernel(&self, kernel: &Kernel, conditions: &mut Conditions) -> Outcome {
-        let (function, twin) = (&kernel.function, kernel.twin()?);
-        let name = &function.entry.name;
-        if !self.modules.live.contains_key(&function.module) {
-            let cause = format_args!("kernel `{name}` runs after its module was unloaded");
-            return Err(violation(ILLEGAL_ADDRESS, cause));
-        }
-        for (index, parameter) in function.entry.parameters.iter().enumerate() {
-            if twin.is_pointer(index) && parameter.size == size_of::<usize>() as u64 {
-                // SAFETY: the argument is a pointer's size, and lives as long as `kernel`.
-                let address =
-                    unsafe { (kernel.arguments.addresses[index] as *const usize).read_unaligned() };
-                self.check_argument(function, index, address)?;
-            }
-        }
-        let Geometry {
-            grid,
-            block,
-            shared_bytes,
-        } = kernel.geometry;
-        let twin = twin.in_clusters_of(kernel.attributes.cluster.unwrap_or([1; 3]));
-        // SAFETY: the arguments have the kernel's layout, and its pointers lead to live memory.
-        // Whoever launched it vouches for its bounds, as on a GPU.
-        let ran = unsafe {
-            twin.run(
-                grid,
-                block,
-                shared_bytes,
-                kernel.arguments.table(),
-                conditions,
-            )
-        };
-        if ran.is_err() {
-            let cause = format_args!("kernel `{name}` trapped");
-            return Err(explain(CUresult::CUDA_ERROR_LAUNCH_FAILED, cause));
-        }
-        conditions.unknown.take().map_or(Ok(()), |handle| {
-            let cause = format_args!("kernel `{name}` set condition {handle} of another graph");
-            Err(violation(ILLEGAL_ADDRESS, cause))
-        })
-    }
-
-    fn check_argument(&self, function: &Function, index: usize, address: usize) -> Outcome {
-        // A length of zero admits the address just past the end, which an empty slice may have.
-        let problem = match self.memory.mapped(address, 0) {
-            _ if address == 0 => return Ok(()),
-            Some(found) if found.kind == Kind::Pinned || found.device == function.device => {
-                return Ok(());
-            }
-            Some(_) => "on another device",
-            None => "not in live memory",
-        };
-        let name = &function.entry.name;
-        let cause = format_args!("argument {index} of kernel `{name}`, {address:#x}, is {problem}");
-        Err(violation(ILLEGAL_ADDRESS, cause))
-    }
 }
 
 impl Session {
@@ -225,7 +156,7 @@ impl Session {
             let kernel = make(driver, driver.streams.get(target.handle)?.priority)?;
             require(kernel.function.device == target.device, INVALID_HANDLE)?;
             if !target.capturing {
-                kernel.twin()?;
+                kernel.function.program()?;
             }
             Ok(Some(Action::Kernel(kernel)))
         })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::Relaxed};
 
 use cuda_graph_ptx::analysis::Entry;
-use kernels::twins::{self, Twin};
+
 use rustc_hash::FxHashMap;
 
 use crate::device::{
@@ -14,14 +14,16 @@ use crate::device::{
 };
 use crate::driver::{Driver, Session};
 use crate::handle::{Handle, Object};
-use crate::status::{INVALID_VALUE, Outcome, require};
+use crate::interpreter::{Library, Program};
+use crate::status::{INVALID_VALUE, NOT_SUPPORTED, Outcome, explain, require};
 use crate::types::{CUfunction_attribute as Attribute, CUresult};
-use crate::variable::Variable;
 
 pub struct Module {
     pub device: usize,
     functions: FxHashMap<CString, Handle>,
-    pub variables: Vec<Variable>,
+    pub library: Arc<Library>,
+    /// Their addresses, once they have any.
+    pub variables: Option<Arc<[u64]>>,
 }
 
 impl Object for Module {
@@ -34,7 +36,7 @@ pub struct Function {
     pub device: usize,
     pub name: CString,
     pub entry: Entry,
-    pub twin: Option<Twin>,
+    library: Arc<Library>,
     pub max_dynamic_shared: AtomicU32,
     pub large_clusters: AtomicBool,
     /// The required cluster's sides, compiled in or set later. 0 where there is none.
@@ -49,6 +51,15 @@ impl Object for Arc<Function> {
 }
 
 impl Function {
+    pub fn program(&self) -> Outcome<&Arc<Program>> {
+        let name = &self.entry.name;
+        self.library.program(name).map_err(|statement| {
+            let cause =
+                format_args!("kernel `{name}` needs {statement}, which this driver cannot run");
+            explain(NOT_SUPPORTED, cause)
+        })
+    }
+
     /// Loading has checked that it is small.
     fn shared_bytes(&self) -> u32 {
         self.entry.shared_bytes as u32
@@ -163,7 +174,7 @@ impl Driver {
                 module,
                 device,
                 name: name.clone(),
-                twin: twins::find(&entry.name),
+                library: Arc::clone(&source.library),
                 max_dynamic_shared: AtomicU32::new(
                     DEFAULT_SHARED_BYTES - entry.shared_bytes as u32,
                 ),
@@ -182,11 +193,12 @@ impl Driver {
                 .live
                 .insert(function.handle, Arc::new(function));
         }
-        let variables = source.variables.into_iter().map(Variable::new).collect();
+
         let loaded = Module {
             device,
             functions,
-            variables,
+            library: source.library,
+            variables: None,
         };
         self.modules.live.insert(module, loaded);
         Ok(module)
@@ -213,8 +225,8 @@ impl Session {
         for function in module.functions.values() {
             self.functions.live.remove(function);
         }
-        for address in module.variables.iter().filter_map(|it| it.address) {
-            self.memory.free_now(address);
+        for &address in module.variables.as_deref().unwrap_or_default() {
+            self.memory.free_now(address as usize);
         }
         self.check_fault(device)
     }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use crate::types::CUresult;
 
@@ -18,12 +19,27 @@ pub const NOT_SUPPORTED: CUresult = CUresult::CUDA_ERROR_NOT_SUPPORTED;
 
 static VIOLATIONS: AtomicU64 = AtomicU64::new(0);
 
+static LAST_MESSAGE: Mutex<String> = Mutex::new(String::new());
+
+/// Keeps a message for a test to ask for.
+pub fn note(message: impl Display) {
+    *LAST_MESSAGE.lock().unwrap_or_else(PoisonError::into_inner) = message.to_string();
+}
+
+pub fn last_message() -> String {
+    LAST_MESSAGE
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .clone()
+}
+
 pub fn require(condition: bool, otherwise: CUresult) -> Outcome {
     if condition { Ok(()) } else { Err(otherwise) }
 }
 
 /// Explains on stderr what a result code cannot, and returns that code.
 pub fn explain(code: CUresult, cause: impl Display) -> CUresult {
+    note(&cause);
     let line = format!("host driver: {cause}\n");
     // A closed stderr must not turn into a failure of the call.
     let _ = std::io::stderr().write_all(line.as_bytes());

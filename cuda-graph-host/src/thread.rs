@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::driver::{Driver, Session};
 use crate::handle::Handle;
+use crate::race::Expectation;
 use crate::types::{CUresult, CUstreamCaptureMode};
 
 thread_local! {
@@ -75,6 +76,7 @@ pub struct ThreadState {
     pub calls: FxHashMap<&'static str, u64>,
     pub armed: Option<(Trigger, CUresult)>,
     pub last_injected: Option<CString>,
+    pub races: Expectation,
 }
 
 impl ThreadState {

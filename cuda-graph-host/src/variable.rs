@@ -1,8 +1,7 @@
 //! The memory of a module's variables.
 
 use std::ffi::CStr;
-
-use cuda_graph_ptx::ir::{self, Datum, Number, Type};
+use std::sync::Arc;
 
 use crate::driver::Driver;
 use crate::handle::Handle;
@@ -10,69 +9,51 @@ use crate::memory::Kind;
 use crate::status::{NOT_SUPPORTED, Outcome, explain};
 use crate::types::CUresult;
 
-pub struct Variable {
-    declaration: ir::Variable,
-    /// It gets memory when it is first asked for, since no twin can see that memory.
-    pub address: Option<usize>,
-}
-
-impl Variable {
-    pub fn new(declaration: ir::Variable) -> Self {
-        Self {
-            declaration,
-            address: None,
-        }
-    }
-}
-
 impl Driver {
     /// The address and size of a variable.
     pub fn find_variable(&mut self, module: Handle, name: &CStr) -> Outcome<(usize, usize)> {
-        let device = self.modules.get(module)?.device;
-        self.check_fault(device)?;
-        let mut variables = self.modules.get_mut(module)?.variables.iter_mut();
-        let variable = variables.find(|it| it.declaration.name.as_bytes() == name.to_bytes());
-        let variable = variable.ok_or(CUresult::CUDA_ERROR_NOT_FOUND)?;
-        let first = first_bytes(&variable.declaration).ok_or_else(|| {
-            let cause = format_args!("the initializer of {name:?} is not a list of plain numbers");
-            explain(NOT_SUPPORTED, cause)
-        })?;
-        let size = first.len().max(variable.declaration.size() as usize);
-        if let Some(address) = variable.address {
-            return Ok((address, size));
-        }
-
-        let reservation = self.memory.reserve(size, device, Kind::Variable)?;
-        self.memory.claim(&reservation);
-        self.memory.map(&reservation);
-        let start = reservation.address as *mut u8;
-        // SAFETY: the block is new and has `size` bytes, which is no fewer than `first` has.
-        unsafe {
-            start.write_bytes(0, size);
-            start.copy_from(first.as_ptr(), first.len());
-        }
-        variable.address = Some(reservation.address);
-        Ok((reservation.address, size))
+        let found = self.modules.get(module)?;
+        self.check_fault(found.device)?;
+        let index = found.library.variable(None, &name.to_string_lossy().into());
+        let index = index.ok_or(CUresult::CUDA_ERROR_NOT_FOUND)?;
+        let address = self.variables(module)?[index] as usize;
+        Ok((address, self.memory.known(address, 1)?.size))
     }
-}
 
-/// The bytes that its initializer gives, in the flat form that compilers write. The rest are zero.
-fn first_bytes(variable: &ir::Variable) -> Option<Vec<u8>> {
-    let data = match &variable.initializer[..] {
-        [Datum::Open, list @ .., Datum::Close] => list,
-        single => single,
-    };
-    let mut bytes = Vec::new();
-    for datum in data {
-        let bits: i128 = match (datum, variable.ty) {
-            (Datum::Number(Number::F32(bits)), Type::F32) => (*bits).into(),
-            (Datum::Number(Number::F64(bits)), Type::F64) => (*bits).into(),
-            (_, Type::F32 | Type::F64) => return None,
-            (Datum::Number(Number::Signed(value)), _) => (*value).into(),
-            (Datum::Number(Number::Unsigned(value)), _) => (*value).into(),
-            _ => return None,
+    /// The address of each variable of a module. They get their memory when this is first asked.
+    pub fn variables(&mut self, module: Handle) -> Outcome<Arc<[u64]>> {
+        let found = self.modules.get(module)?;
+        if let Some(addresses) = &found.variables {
+            return Ok(Arc::clone(addresses));
+        }
+        let (library, device) = (Arc::clone(&found.library), found.device);
+        let first_bytes = |variable, addresses: &[u64]| {
+            library.first_bytes(variable, addresses).ok_or_else(|| {
+                let cause =
+                    format_args!("the initializer of `{}` is not understood", variable.name);
+                explain(NOT_SUPPORTED, cause)
+            })
         };
-        bytes.extend(&bits.to_le_bytes()[..variable.ty.size() as usize]);
+        let mut reservations = Vec::new();
+        for variable in &library.variables {
+            let size = first_bytes(variable, &[])?
+                .len()
+                .max(variable.size() as usize);
+            reservations.push(self.memory.reserve(size.max(1), device, Kind::Variable)?);
+        }
+        let addresses: Arc<[u64]> = reservations.iter().map(|it| it.address as u64).collect();
+        for (variable, reservation) in library.variables.iter().zip(&reservations) {
+            let first = first_bytes(variable, &addresses)?;
+            self.memory.claim(reservation);
+            self.memory.map(reservation);
+            let start = reservation.address as *mut u8;
+            // SAFETY: the block is new, and has no fewer bytes than `first`.
+            unsafe {
+                start.write_bytes(0, reservation.size);
+                start.copy_from(first.as_ptr(), first.len());
+            }
+        }
+        self.modules.get_mut(module)?.variables = Some(Arc::clone(&addresses));
+        Ok(addresses)
     }
-    Some(bytes)
 }

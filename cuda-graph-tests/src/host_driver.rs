@@ -1,6 +1,6 @@
 //! The host driver's controls and counters.
 //!
-//! All but [`is_present`] panic on any other driver, so their tests need
+//! All but [`is_present`] and [`expecting_races`] panic on any other driver, so their tests need
 //! [`HostDriver`](crate::Need::HostDriver). The host driver's set-up is read from
 //! `HOST_DRIVER_DEVICES`, `HOST_DRIVER_VERSION`, `HOST_DRIVER_CAPABILITY` and `HOST_DRIVER_POOLS`,
 //! which a test sets with [`Env`](crate::Need::Env).
@@ -9,7 +9,9 @@
 
 use std::{
     ffi::{CStr, CString, c_char, c_void},
-    mem, ptr,
+    mem,
+    ops::Range,
+    ptr,
     sync::LazyLock,
 };
 
@@ -84,6 +86,43 @@ pub fn seed(seed: u64) {
     (controls().seed)(seed);
 }
 
+/// The driver's last explanation of an error or of a race.
+pub fn last_message() -> String {
+    let mut buffer = [0u8; 4096];
+    // SAFETY: the buffer has that size.
+    let length = unsafe { (controls().last_message)(buffer.as_mut_ptr().cast(), buffer.len()) };
+    String::from_utf8_lossy(&buffer[..length])
+        .trim_end_matches('\0')
+        .into()
+}
+
+/// Runs `work`, in whose launches a race is then no fault. Gives the number of races that had been
+/// found when it returned, which is 0 on a GPU.
+pub fn expecting_races(work: impl FnOnce()) -> u64 {
+    let expect = |expected| {
+        CONTROLS
+            .as_ref()
+            .map_or(0, |it| (it.expect_races)(expected))
+    };
+    expect(true);
+    work();
+    expect(false)
+}
+
+/// The ranges of global memory that kernels touch while `work` runs, and whether they write each.
+pub fn trace(work: impl FnOnce()) -> Vec<(Range<u64>, bool)> {
+    type Ranges = Vec<(Range<u64>, bool)>;
+    extern "C" fn visit(ranges: usize, start: u64, end: u64, writes: bool) {
+        // SAFETY: it is the address of the vector below, which nothing else is using.
+        unsafe { &mut *(ranges as *mut Ranges) }.push((start..end, writes));
+    }
+    let mut ranges = Ranges::new();
+    (controls().start_trace)();
+    work();
+    (controls().end_trace)(visit, (&raw mut ranges).expose_provenance());
+    ranges
+}
+
 fn with_name<T>(name: Option<&str>, call: impl FnOnce(*const c_char) -> T) -> T {
     let name = name.map(|name| CString::new(name).expect("a name with no NUL"));
     call(name.as_deref().map_or(ptr::null(), CStr::as_ptr))
@@ -99,6 +138,10 @@ struct Controls {
     pending: extern "C" fn() -> u64,
     violations: extern "C" fn() -> u64,
     seed: extern "C" fn(u64),
+    last_message: unsafe extern "C" fn(*mut c_char, usize) -> usize,
+    expect_races: extern "C" fn(bool) -> u64,
+    start_trace: extern "C" fn(),
+    end_trace: extern "C" fn(extern "C" fn(usize, u64, u64, bool), usize),
 }
 
 static CONTROLS: LazyLock<Option<Controls>> = LazyLock::new(|| {
@@ -119,6 +162,10 @@ static CONTROLS: LazyLock<Option<Controls>> = LazyLock::new(|| {
             pending: function(driver, c"hostDriverPending")?,
             violations: function(driver, c"hostDriverViolations")?,
             seed: function(driver, c"hostDriverSeed")?,
+            last_message: function(driver, c"hostDriverLastMessage")?,
+            expect_races: function(driver, c"hostDriverExpectRaces")?,
+            start_trace: function(driver, c"hostDriverStartTrace")?,
+            end_trace: function(driver, c"hostDriverEndTrace")?,
         })
     }
 });

@@ -1,15 +1,11 @@
-//! Compiles every `cuda/*.cu` and `styles/*.cu` to PTX and, with the `twins` feature, the former
-//! for the host as well.
+//! Compiles every `cuda/*.cu` and `styles/*.cu` to PTX.
 
 mod ptx;
 mod source;
 #[path = "../../cuda-graph-sys/build/toolkit.rs"]
 mod toolkit;
-mod twins;
 
 use std::{env, path::PathBuf, process::ExitCode};
-
-use source::Source;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -26,7 +22,7 @@ fn main() -> ExitCode {
 fn build() -> Result<()> {
     println!("cargo::rerun-if-changed=cuda");
     println!("cargo::rerun-if-changed=styles");
-    println!("cargo::rerun-if-changed=twins");
+
     toolkit::rerun_if_choice_changes();
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     let nvcc = toolkit::find().and_then(|toolkit| toolkit.nvcc()).ok_or(
@@ -34,17 +30,7 @@ fn build() -> Result<()> {
          set CUDA_PATH, or run `cargo xtask test` once, which installs one",
     )?;
 
-    let modules = ptx::compile_all(&nvcc, "cuda", &out_dir)?;
+    ptx::compile_all(&nvcc, "cuda", &out_dir)?;
     ptx::compile_all(&nvcc, "styles", &out_dir)?;
-    ptx::list_candle(&out_dir)?;
-    if env::var_os("CARGO_FEATURE_TWINS").is_some() {
-        twins::compile_all(modules, &out_dir)?;
-    }
-    Ok(())
-}
-
-/// A source file and the `extern "C"` kernels that it defines.
-struct Module {
-    source: Source,
-    kernels: Vec<String>,
+    ptx::list_candle(&out_dir)
 }

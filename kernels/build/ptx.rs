@@ -3,18 +3,18 @@
 use std::{env, fmt::Write, fs, path, path::Path};
 
 use crate::{
-    Module, Result,
+    Result,
     source::{Source, compile_if_changed},
 };
 
 /// Compiles the files of `folder`, and writes their constants to `FOLDER.rs`.
-pub fn compile_all(nvcc: &Path, folder: &str, out_dir: &Path) -> Result<Vec<Module>> {
+pub fn compile_all(nvcc: &Path, folder: &str, out_dir: &Path) -> Result<()> {
     // SAFETY: the build script has started no other thread. cc takes nvcc's path in no other way.
     unsafe { env::set_var("NVCC", nvcc) };
 
     let mut constants = String::new();
-    let (mut modules, mut names) = (Vec::new(), Vec::new());
-    for source in Source::all(folder, "cu")? {
+    let mut names = Vec::new();
+    for source in Source::all(folder)? {
         let output = out_dir.join(format!("{folder}-{}.ptx", source.stem));
         compile(&source, &output)?;
         let name = source.stem.to_uppercase().replace('-', "_");
@@ -27,8 +27,6 @@ pub fn compile_all(nvcc: &Path, folder: &str, out_dir: &Path) -> Result<Vec<Modu
             ),
         )?;
         names.push(name);
-        let kernels = entries(&fs::read_to_string(&output)?);
-        modules.push(Module { source, kernels });
     }
     writeln!(constants, "/// The PTX of every file in `{folder}/`.")?;
     writeln!(
@@ -36,8 +34,7 @@ pub fn compile_all(nvcc: &Path, folder: &str, out_dir: &Path) -> Result<Vec<Modu
         "pub const ALL: &[&str] = &[{}];",
         names.join(", ")
     )?;
-    fs::write(out_dir.join(format!("{folder}.rs")), constants)?;
-    Ok(modules)
+    Ok(fs::write(out_dir.join(format!("{folder}.rs")), constants)?)
 }
 
 /// Writes a table of the modules of candle-kernels which `cargo xtask` has compiled.
@@ -66,13 +63,4 @@ fn compile(source: &Source, output: &Path) -> Result<()> {
         build.flag(flag);
     }
     compile_if_changed(&mut build, &source.path, source.text_with_headers(), output)
-}
-
-/// The kernels of a PTX module whose names are not mangled.
-fn entries(ptx: &str) -> Vec<String> {
-    ptx.lines()
-        .filter_map(|line| line.strip_prefix(".visible .entry ")?.split('(').next())
-        .filter(|name| !name.starts_with("_Z"))
-        .map(str::to_owned)
-        .collect()
 }

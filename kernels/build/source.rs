@@ -15,12 +15,12 @@ pub struct Source {
 }
 
 impl Source {
-    /// The files of `folder` with this extension, in name order.
-    pub fn all(folder: &str, extension: &str) -> Result<Vec<Self>> {
+    /// The `.cu` files of `folder`, in name order.
+    pub fn all(folder: &str) -> Result<Vec<Self>> {
         let mut sources = Vec::new();
         for entry in fs::read_dir(path::absolute(folder)?)? {
             let path = entry?.path();
-            if path.extension().is_some_and(|found| found == extension) {
+            if path.extension().is_some_and(|found| found == "cu") {
                 let stem = path.file_stem().unwrap_or_default().to_string_lossy();
                 sources.push(Self {
                     stem: stem.into_owned(),

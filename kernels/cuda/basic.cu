@@ -2,7 +2,7 @@
 // one-dimensional launch. Integer arithmetic wraps.
 #include "common.cuh"
 
-// Sleeps for about this long on a GPU, and not at all in a twin.
+// Sleeps for about this long.
 DEVICE void sleep_micros(unsigned micros) {
 #pragma unroll 1
   for (; micros >= 100; micros -= 100) __nanosleep(100000);

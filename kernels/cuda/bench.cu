@@ -3,12 +3,12 @@
 
 // x[i] += 1 for i < n. One thread an element.
 extern "C" __global__ void bump(float* x, unsigned n) {
-  EACH_THREAD(i, n) x[i] += 1.0f;
+  if (unsigned i = thread_in_grid(); i < n) x[i] += 1.0f;
 }
 
 // y[i] = x[(i + 4099) % n] + 1, where n is a power of two. One thread an element.
 extern "C" __global__ void shift(float* __restrict__ y, const float* __restrict__ x, unsigned n) {
-  EACH_THREAD(i, n) y[i] = x[(i + 4099) & (n - 1)] + 1.0f;
+  if (unsigned i = thread_in_grid(); i < n) y[i] = x[(i + 4099) & (n - 1)] + 1.0f;
 }
 
 // The same, for any launch.
@@ -53,22 +53,22 @@ extern "C" __global__ void decode_seed(unsigned short* weights, unsigned n, unsi
 
 // x[i] = sin(i + token) for i < n, in place of a table look-up. One thread an element.
 extern "C" __global__ void decode_embed(float* x, unsigned n, unsigned token) {
-  EACH_THREAD(i, n) x[i] = __sinf(float(i + token));
+  if (unsigned i = thread_in_grid(); i < n) x[i] = __sinf(float(i + token));
 }
 
 // y = x / rms(x) over n elements. One block of at least n threads, in whole warps.
 extern "C" __global__ void decode_rmsnorm(float* y, const float* x, unsigned n) {
   float squares = 0;
-  EACH_THREAD(i, n) squares += x[i] * x[i];
+  if (unsigned i = thread_in_grid(); i < n) squares += x[i] * x[i];
   float scale = rsqrtf(block_sum(squares) / n + 1e-5f);
-  EACH_THREAD(i, n) y[i] = x[i] * scale;
+  if (unsigned i = thread_in_grid(); i < n) y[i] = x[i] * scale;
 }
 
 // y = W x, or y += W x if `add` is not 0, for a bfloat16 matrix of rows by cols. One warp a row.
 // The fused gate and up projection is this kernel on the two matrices, one above the other.
 extern "C" __global__ void decode_gemv(float* y, const unsigned short* matrix, const float* x,
                                        unsigned rows, unsigned cols, unsigned add) {
-  EACH_WARP(row, rows) {
+  if (unsigned row = thread_in_grid() / 32; row < rows) {
     float sum = row_dot_bf16(matrix, row, x, cols);
     if (first_lane()) y[row] = add ? y[row] + sum : sum;
   }
@@ -79,7 +79,7 @@ extern "C" __global__ void decode_gemv(float* y, const unsigned short* matrix, c
 extern "C" __global__ void decode_qkv(float* q, float* k, float* v, const unsigned short* matrix,
                                       const float* x, unsigned q_rows, unsigned kv_rows,
                                       unsigned cols) {
-  EACH_WARP(row, q_rows + 2 * kv_rows) {
+  if (unsigned row = thread_in_grid() / 32; row < q_rows + 2 * kv_rows) {
     float sum = row_dot_bf16(matrix, row, x, cols);
     float* target = row < q_rows             ? q + row
                     : row < q_rows + kv_rows ? k + (row - q_rows)
@@ -91,7 +91,7 @@ extern "C" __global__ void decode_qkv(float* q, float* k, float* v, const unsign
 // Rotates each head of x by `position` into y, which may be x. One block of 32 threads a head.
 extern "C" __global__ void decode_rope(float* y, const float* x, unsigned position) {
   constexpr unsigned HALF = HEAD_WIDTH / 2;
-  EACH_THREAD(pair, gridDim.x * HALF) {
+  if (unsigned pair = thread_in_grid(); pair < gridDim.x * HALF) {
     unsigned i = pair / HALF * HEAD_WIDTH + pair % HALF;
     float sine, cosine;
     __sincosf(position * __powf(1e5f, -float(pair % HALF) / HALF), &sine, &cosine);
@@ -133,5 +133,5 @@ extern "C" __global__ void decode_attend(float* y, const float* q, const float* 
 
 // y[i] = silu(gate[i]) * up[i] for i < n. One thread an element.
 extern "C" __global__ void decode_swiglu(float* y, const float* gate, const float* up, unsigned n) {
-  EACH_THREAD(i, n) y[i] = gate[i] / (1 + __expf(-gate[i])) * up[i];
+  if (unsigned i = thread_in_grid(); i < n) y[i] = gate[i] / (1 + __expf(-gate[i])) * up[i];
 }

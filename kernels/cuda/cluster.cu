@@ -4,13 +4,9 @@
 static __device__ void write_cluster_size(unsigned* out) {
   if (!first_in_grid()) return;
   uint3 size;
-#ifdef __CUDACC__
   asm("mov.u32 %0, %%cluster_nctaid.x;" : "=r"(size.x));
   asm("mov.u32 %0, %%cluster_nctaid.y;" : "=r"(size.y));
   asm("mov.u32 %0, %%cluster_nctaid.z;" : "=r"(size.z));
-#else
-  size = twin::launch->cluster;
-#endif
   out[0] = size.x;
   out[1] = size.y;
   out[2] = size.z;

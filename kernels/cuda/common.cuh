@@ -1,12 +1,4 @@
-// Loops and sums that mean the same on a GPU and in a twin, where one thread stands for a block.
-// They look along x only, and counts must be below 2^31.
-//
-//   GRID_STRIDE(i, n)    every i below n, whatever the launch's size
-//   EACH_THREAD(i, n)    one i a thread, with no loop on a GPU: launch at least n threads
-//   EACH_WARP(i, n)      one i a warp: launch at least n warps
-//   BLOCK_STRIDE(i, n)   every i below n, shared among the threads of a block
-//   LANE_STRIDE(i, n)    every i below n, shared among the lanes of a warp
-//
+// Loops and sums that several kernels use. They look along x only, and counts must be below 2^31.
 // The warp and block sums need whole warps, all of whose threads call them.
 #pragma once
 
@@ -18,18 +10,16 @@ DEVICE bool first_in_grid() {
   return first_in_block() && (blockIdx.x | blockIdx.y | blockIdx.z) == 0;
 }
 
-#ifdef __CUDACC__
+
 
 DEVICE unsigned thread_in_grid() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-// Unrolling would cost every thread a division, to count turns that are nearly always one.
+// Every i below n, shared among the threads of the grid or of a block. Unrolling would cost every
+// thread a division, to count turns that are nearly always one.
 #define GRID_STRIDE(i, n) \
   _Pragma("unroll 1") for (unsigned i = thread_in_grid(); i < (n); i += gridDim.x * blockDim.x)
 #define BLOCK_STRIDE(i, n) \
   _Pragma("unroll 1") for (unsigned i = threadIdx.x; i < (n); i += blockDim.x)
-#define LANE_STRIDE(i, n) for (int i = threadIdx.x % 32; i < int(n); i += 32)
-#define EACH_THREAD(i, n) if (unsigned i = thread_in_grid(); i < (n))
-#define EACH_WARP(i, n) if (unsigned i = thread_in_grid() / 32; i < (n))
 
 template <class T, class Combine> DEVICE T warp_reduce(T value, Combine combine) {
   for (int distance = 16; distance > 0; distance /= 2)
@@ -59,26 +49,6 @@ DEVICE unsigned dynamic_shared_bytes() {
   return bytes;
 }
 
-#else
-
-#define TWIN_RANGE(i, from, to) for (unsigned i = (from), i##_end = (to); i < i##_end; i++)
-#define TWIN_SHARE(i, each, n) \
-  TWIN_RANGE(i, blockIdx.x * (each), min<unsigned>((blockIdx.x + 1) * (each), (n)))
-
-// The first block takes it all: that reads memory in order, and makes a grid barrier a no-op.
-#define GRID_STRIDE(i, n) TWIN_RANGE(i, 0, blockIdx.x == 0 ? (n) : 0)
-#define BLOCK_STRIDE(i, n) TWIN_RANGE(i, 0, n)
-#define LANE_STRIDE(i, n) TWIN_RANGE(i, 0, n)
-#define EACH_THREAD(i, n) TWIN_SHARE(i, twin::launch->block.x, n)
-#define EACH_WARP(i, n) TWIN_SHARE(i, twin::launch->block.x / 32, n)
-
-template <class T, class Combine> DEVICE T warp_reduce(T value, Combine) { return value; }
-template <class T, class Combine> DEVICE T block_reduce(T value, T, Combine) { return value; }
-template <class T> DEVICE T* dynamic_shared() { return static_cast<T*>(twin::launch->shared); }
-DEVICE unsigned dynamic_shared_bytes() { return twin::launch->shared_bytes; }
-
-#endif
-
 // Every thread that takes part gets the result.
 template <class T> DEVICE T warp_sum(T value) {
   return warp_reduce(value, [](T a, T b) { return a + b; });
@@ -106,6 +76,7 @@ DEVICE float row_dot_bf16(const unsigned short* matrix, unsigned row, const floa
   const uint4* weights = reinterpret_cast<const uint4*>(matrix) + size_t(row) * (cols / 8);
   float sum = 0;
 #pragma unroll 3
-  LANE_STRIDE(group, cols / 8) sum += dot8_bf16(weights + group, x + 8 * group);
+  for (int group = threadIdx.x % 32; group < int(cols / 8); group += 32)
+    sum += dot8_bf16(weights + group, x + 8 * group);
   return warp_sum(sum);
 }

@@ -1,5 +1,4 @@
-// A module with state of its own. On a GPU each load has its own counter, but the twins have one
-// for the whole process, so start with `set_counter`.
+// A module with state of its own. Each load of it has its own counter.
 #include "common.cuh"
 
 __device__ unsigned counter;

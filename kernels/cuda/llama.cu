@@ -14,13 +14,13 @@ DEVICE float widen(bf16 value) { return __uint_as_float(unsigned(value) << 16); 
 // x = table[*token]. One thread an element.
 extern "C" __global__ void llama_embed(float* x, const bf16* table, const unsigned* token,
                                        unsigned n) {
-  EACH_THREAD(i, n) x[i] = widen(table[size_t(*token) * n + i]);
+  if (unsigned i = thread_in_grid(); i < n) x[i] = widen(table[size_t(*token) * n + i]);
 }
 
 // The cosine and sine by which this position turns each pair of a head. One thread a pair.
 extern "C" __global__ void llama_angles(float2* turns, const unsigned* position, float theta,
                                         unsigned pairs) {
-  EACH_THREAD(i, pairs) {
+  if (unsigned i = thread_in_grid(); i < pairs) {
     float angle = *position * (1 / powf(theta, float(i) / pairs));
     turns[i] = make_float2(cosf(angle), sinf(angle));
   }
@@ -44,7 +44,7 @@ extern "C" __global__ void llama_norm(float* y, const float* x, const bf16* weig
 // y = matrix x. One warp a row, here and in the next two.
 extern "C" __global__ void llama_project(float* y, const bf16* matrix, const float* x,
                                          unsigned rows, unsigned cols) {
-  EACH_WARP(row, rows) {
+  if (unsigned row = thread_in_grid() / 32; row < rows) {
     float sum = row_dot_bf16(matrix, row, x, cols);
     if (first_lane()) y[row] = sum;
   }
@@ -53,7 +53,7 @@ extern "C" __global__ void llama_project(float* y, const bf16* matrix, const flo
 // y += matrix x.
 extern "C" __global__ void llama_project_add(float* y, const bf16* matrix, const float* x,
                                              unsigned rows, unsigned cols) {
-  EACH_WARP(row, rows) {
+  if (unsigned row = thread_in_grid() / 32; row < rows) {
     float before = first_lane() ? y[row] : 0;
     float sum = row_dot_bf16(matrix, row, x, cols);
     if (first_lane()) y[row] = before + sum;
@@ -64,7 +64,7 @@ extern "C" __global__ void llama_project_add(float* y, const bf16* matrix, const
 extern "C" __global__ void llama_project_cached(float* cache, const bf16* matrix, const float* x,
                                                 const unsigned* position, unsigned rows,
                                                 unsigned cols) {
-  EACH_WARP(row, rows) {
+  if (unsigned row = thread_in_grid() / 32; row < rows) {
     float* y = cache + size_t(*position) * rows;
     float sum = row_dot_bf16(matrix, row, x, cols);
     if (first_lane()) y[row] = sum;
@@ -84,14 +84,15 @@ DEVICE void turn_pair(float* to, const float* from, const float2* turns, unsigne
 // The rotary embedding of x, in place. One thread for each pair of each head.
 extern "C" __global__ void llama_rope(float* x, const float2* turns, unsigned pairs,
                                       unsigned width) {
-  EACH_THREAD(pair, width / 2) turn_pair(x, x, turns, pair, pairs);
+  if (unsigned pair = thread_in_grid(); pair < width / 2) turn_pair(x, x, turns, pair, pairs);
 }
 
 // cache[*position] = the rotary embedding of x.
 extern "C" __global__ void llama_rope_cached(float* cache, const float* x, const float2* turns,
                                              const unsigned* position, unsigned pairs,
                                              unsigned width) {
-  EACH_THREAD(pair, width / 2) turn_pair(cache + size_t(*position) * width, x, turns, pair, pairs);
+  if (unsigned pair = thread_in_grid(); pair < width / 2)
+    turn_pair(cache + size_t(*position) * width, x, turns, pair, pairs);
 }
 
 DEVICE const float4* quads(const float* values) { return reinterpret_cast<const float4*>(values); }
@@ -148,7 +149,7 @@ extern "C" __global__ void llama_attend(float* y, const float* queries, const fl
 
 // gate = silu(gate) * up. One thread an element.
 extern "C" __global__ void llama_swiglu(float* gate, const float* up, unsigned n) {
-  EACH_THREAD(i, n) {
+  if (unsigned i = thread_in_grid(); i < n) {
     float g = gate[i], u = up[i];
     gate[i] = g / (1 + expf(-g)) * u;
   }
@@ -168,7 +169,7 @@ DEVICE Candidate best_in_block(Candidate own) {
 // The best candidate of each block. One thread a logit.
 extern "C" __global__ void llama_shortlist(Candidate* shortlist, const float* logits, unsigned n) {
   Candidate best = 0;
-  EACH_THREAD(i, n) best = max(best, candidate(logits[i], i));
+  if (unsigned i = thread_in_grid(); i < n) best = max(best, candidate(logits[i], i));
   best = best_in_block(best);
   if (first_in_block()) shortlist[blockIdx.x] = best;
 }

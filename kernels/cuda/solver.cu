@@ -24,7 +24,7 @@ DEVICE double step_length(const double* state, int numerator, int denominator) {
 // x = 0, r = p = b and *go_on = 1. The caller gives b.b.
 extern "C" __global__ void cg_reset(double* x, double* r, double* p, double* state,
                                     unsigned* go_on, const double* b, double b_dot_b, unsigned n) {
-  EACH_THREAD(i, n) {
+  if (unsigned i = thread_in_grid(); i < n) {
     x[i] = 0;
     r[i] = p[i] = b[i];
   }
@@ -37,7 +37,7 @@ extern "C" __global__ void cg_reset(double* x, double* r, double* p, double* sta
 // ap = A p, and p.Ap into the state.
 extern "C" __global__ void cg_apply(double* ap, const double* p, double* state, unsigned side) {
   double dot = 0;
-  EACH_THREAD(i, side * side) {
+  if (unsigned i = thread_in_grid(); i < side * side) {
     unsigned row = i / side, column = i % side;
     double centre = p[i];
     double west = column > 0 ? p[i - 1] : 0, east = column + 1 < side ? p[i + 1] : 0;
@@ -53,7 +53,7 @@ extern "C" __global__ void cg_apply(double* ap, const double* p, double* state, 
 extern "C" __global__ void cg_step(double* x, double* r, const double* p, const double* ap,
                                    double* state, unsigned n) {
   double dot = 0;
-  EACH_THREAD(i, n) {
+  if (unsigned i = thread_in_grid(); i < n) {
     double solution = x[i], residual = r[i], direction = p[i], product = ap[i];
     double alpha = step_length(state, R_DOT_R, P_DOT_AP);
     x[i] = solution + alpha * direction;
@@ -65,7 +65,7 @@ extern "C" __global__ void cg_step(double* x, double* r, const double* p, const 
 
 // Turns p to the next direction.
 extern "C" __global__ void cg_turn(double* p, const double* r, const double* state, unsigned n) {
-  EACH_THREAD(i, n) {
+  if (unsigned i = thread_in_grid(); i < n) {
     double residual = r[i], direction = p[i];
     p[i] = residual + step_length(state, NEXT_R_DOT_R, R_DOT_R) * direction;
   }

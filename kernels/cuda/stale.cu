@@ -3,7 +3,6 @@
 
 // x[0..32] = value, late. Until then the other blocks keep the old values in each L1 cache.
 extern "C" __global__ void write_late(unsigned* x, unsigned value) {
-#ifdef __CUDACC__
   if (blockIdx.x == 0) {
     __nanosleep(20000);
     x[threadIdx.x] = value;
@@ -14,9 +13,6 @@ extern "C" __global__ void write_late(unsigned* x, unsigned value) {
     asm volatile("ld.global.ca.u32 %0, [%1];" : "=r"(old) : "l"(x + threadIdx.x));
     __nanosleep(300 + (old & 1));
   }
-#else
-  BLOCK_STRIDE(i, 32) x[i] = value;
-#endif
 }
 
 // Counts in *wrong the reads of x[0..32] that did not give `expected`. Blocks have 32 threads.

@@ -1,19 +1,12 @@
 //! The CUDA kernels of cuda-graph's tests, benchmarks and examples, as PTX.
 //!
 //! Each `cuda/NAME.cu` becomes the constant `NAME`, whose page shows the source with every
-//! kernel's signature. To add a file, put it in that folder:
-//!
-//! - Make its kernels `extern "C"`, with names that no other file uses.
-//! - Write them with the loops and sums of `cuda/common.cuh`. The `twins` feature compiles the
-//!   same file for the host, where one thread stands for a whole block.
-//! - nvcc compiles for its default target. A line such as `// nvcc: -arch=sm_90` adds flags.
-
-#[cfg(feature = "twins")]
-pub mod twins;
+//! kernel's signature. To add a file, put it in that folder. nvcc compiles for its default target,
+//! and a line such as `// nvcc: -arch=sm_90` adds flags.
 
 include!(concat!(env!("OUT_DIR"), "/cuda.rs"));
 
-/// Kernels in the manner of other authors, for the `styles` benchmarks. They have no twins.
+/// Kernels in the manner of other authors, for the `styles` benchmarks.
 pub mod styles {
     include!(concat!(env!("OUT_DIR"), "/styles.rs"));
     include!(concat!(env!("OUT_DIR"), "/candle.rs"));

@@ -1,8 +1,10 @@
 //! Functions that only this driver has, for tests.
 
 use std::ffi::c_char;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use super::pointer::text;
+use super::pointer::{text, write_text};
 use crate::driver::{HANDLE_KINDS, Session};
 use crate::thread::Trigger;
 use crate::types::CUresult;
@@ -86,4 +88,35 @@ extern "C" fn hostDriverViolations() -> u64 {
 #[unsafe(no_mangle)]
 extern "C" fn hostDriverSeed(seed: u64) {
     Session::open().scheduler.seed = Some(seed);
+}
+
+/// Copies the last explanation of an error or a race, and gives its length.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hostDriverLastMessage(buffer: *mut c_char, size: usize) -> usize {
+    // SAFETY: the caller passes a buffer of that size.
+    unsafe { write_text(&crate::status::last_message(), buffer, size) }
+}
+
+/// Whether races in the work that this thread launches from now on are counted, and are no faults.
+/// Gives how many have been found in what it launched since its last call.
+#[unsafe(no_mangle)]
+extern "C" fn hostDriverExpectRaces(expected: bool) -> u64 {
+    let count = expected.then(Arc::default);
+    let earlier = std::mem::replace(&mut Session::open().thread().races.0, count);
+    earlier.map_or(0, |count| count.load(Ordering::Relaxed))
+}
+
+/// Starts to note what kernels touch in global memory.
+#[unsafe(no_mangle)]
+extern "C" fn hostDriverStartTrace() {
+    Session::open().touched = Some(Vec::new());
+}
+
+/// Stops that, and calls `visit` with the start and the end of each range, and whether it was written.
+#[unsafe(no_mangle)]
+extern "C" fn hostDriverEndTrace(visit: extern "C" fn(usize, u64, u64, bool), data: usize) {
+    let touched = Session::open().touched.take();
+    for (range, writes) in touched.unwrap_or_default() {
+        visit(data, range.start, range.end, writes);
+    }
 }

@@ -149,7 +149,11 @@ extern "C" fn cuFuncGetModule(module: Out<Handle>, function: Handle) -> CUresult
 
 #[unsafe(no_mangle)]
 extern "C" fn cuFuncLoad(function: Handle) -> CUresult {
-    call("cuFuncLoad").run(|driver| driver.check_fault(driver.functions.get(function)?.device))
+    call("cuFuncLoad").run(|driver| {
+        let function = driver.functions.get(function)?;
+        driver.check_fault(function.device)?;
+        function.program().map(drop)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -57,7 +57,7 @@ impl Summary {
                 continue;
             };
             match action {
-                Action::Kernel(kernel) => kernel.twin().map(drop)?,
+                Action::Kernel(kernel) => kernel.function.program().map(drop)?,
                 Action::Host(_) => self.calls_host = true,
                 Action::Record(event) => *self.records.entry(*event).or_default() += 1,
                 Action::Wait(event) => self.waits.push(*event),
@@ -176,7 +176,10 @@ impl Session {
 
         replay.calls_host = summary.calls_host;
         replay.records.clone_from(&summary.records);
-        replay.conditions.values.clone_from(&summary.conditions);
+        replay
+            .surroundings
+            .conditions
+            .clone_from(&summary.conditions);
         for &event in &summary.waits {
             replay
                 .waits

@@ -23,21 +23,44 @@ pub struct Shape {
     pub nodes: Vec<Handle>,
     pub incoming: Vec<Vec<Edge>>,
     pub outgoing: Vec<Vec<Edge>>,
+    /// The steps in an order that the edges allow, and each step's place in it.
+    pub order: Vec<usize>,
+    pub ranks: Vec<u32>,
+    /// Whether each step starts only after the one before has ended.
+    pub is_serial: bool,
 }
 
 impl Shape {
-    fn has_cycle(&self) -> bool {
-        let mut unmet: Vec<usize> = self.incoming.iter().map(Vec::len).collect();
+    /// `None` if the edges have a cycle.
+    fn new(nodes: Vec<Handle>, incoming: Vec<Vec<Edge>>, outgoing: Vec<Vec<Edge>>) -> Option<Self> {
+        let mut unmet: Vec<usize> = incoming.iter().map(Vec::len).collect();
         let mut ready: Vec<usize> = (0..unmet.len()).filter(|&node| unmet[node] == 0).collect();
+        let (mut order, mut ranks) = (Vec::new(), vec![0; nodes.len()]);
         while let Some(node) = ready.pop() {
-            for edge in &self.outgoing[node] {
+            ranks[node] = order.len() as u32;
+            order.push(node);
+            for edge in &outgoing[node] {
                 unmet[edge.node] -= 1;
                 if unmet[edge.node] == 0 {
                     ready.push(edge.node);
                 }
             }
         }
-        unmet.iter().any(|&count| count > 0)
+        let link = Link::default();
+        let is_serial = order.windows(2).all(|pair| {
+            incoming[pair[1]].contains(&Edge {
+                node: pair[0],
+                link,
+            })
+        });
+        (order.len() == nodes.len()).then_some(Self {
+            nodes,
+            incoming,
+            outgoing,
+            order,
+            ranks,
+            is_serial,
+        })
     }
 }
 
@@ -161,20 +184,16 @@ impl Driver {
             index_of_slot[slot] = index;
             nodes.push(handle.node(slot));
         }
-        let no_edges = vec![Vec::new(); nodes.len()];
-        let mut shape = Shape {
-            nodes,
-            incoming: no_edges.clone(),
-            outgoing: no_edges,
-        };
+        let (mut incoming, mut outgoing) =
+            (vec![Vec::new(); nodes.len()], vec![Vec::new(); nodes.len()]);
         let mut steps = Vec::new();
         for (index, (slot, node)) in graph.nodes().enumerate() {
             for &Edge { node: from, link } in &node.incoming {
-                shape.incoming[index].push(Edge {
+                incoming[index].push(Edge {
                     node: index_of_slot[from],
                     link,
                 });
-                shape.outgoing[index_of_slot[from]].push(Edge { node: index, link });
+                outgoing[index_of_slot[from]].push(Edge { node: index, link });
             }
             let kind = self.plan_node(handle.node(slot), &node.kind, nesting)?;
             steps.push(Step {
@@ -182,10 +201,10 @@ impl Driver {
                 enabled: true,
             });
         }
-        if shape.has_cycle() {
+        let Some(shape) = Shape::new(nodes, incoming, outgoing) else {
             let reason = Reason::CUDA_GRAPH_INSTANTIATE_INVALID_STRUCTURE;
             return Err(Rejection::new(reason, Handle::NULL));
-        }
+        };
         let mut conditions = Vec::new();
         for &handle in &graph.conditions {
             let condition = self.conditions.get(handle)?;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::status::{ILLEGAL_ADDRESS, violation};
 
 /// What new and freed memory holds. As a float or an index it is far from anything plausible.
-const JUNK: u8 = 0xCB;
+pub const JUNK: u8 = 0xCB;
 const GUARD: [u8; 64] = [0xE7; 64];
 const ALIGNMENT: usize = 256;
 const MAX_SPARE_BYTES: usize = 16 << 20;

@@ -18,6 +18,7 @@ use crate::handle::Handle;
 use crate::status::{INVALID_VALUE, Outcome, require, violation};
 use crate::types::CUresult;
 use heap::Heap;
+pub use heap::JUNK;
 
 const OUT_OF_MEMORY: CUresult = CUresult::CUDA_ERROR_OUT_OF_MEMORY;
 
@@ -260,6 +261,12 @@ impl Memory {
     pub fn find(&self, address: usize, length: usize) -> Option<&Allocation> {
         let (_, allocation) = self.allocations.range(..=address).next_back()?;
         allocation.holds(address, length).then_some(allocation)
+    }
+
+    /// The allocation that holds `address`, or that it is just past the end of.
+    pub fn near(&self, address: usize) -> Option<&Allocation> {
+        let (_, allocation) = self.allocations.range(..=address).next_back()?;
+        (address - allocation.address < allocation.size + 4096).then_some(allocation)
     }
 
     /// As [`Self::find`], for an address that a call names.

@@ -1,11 +1,13 @@
 //! Copies and fills, of one row or of several.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Kind, Memory};
 use crate::device::MAX_PITCH;
 use crate::driver::Session;
 use crate::handle::Handle;
+use crate::race::Footprint;
 use crate::status::{ILLEGAL_ADDRESS, INVALID_VALUE, Outcome, require, violation};
 use crate::work::Action;
 
@@ -109,6 +111,11 @@ impl Region {
         Err(violation(ILLEGAL_ADDRESS, cause))
     }
 
+    fn rows(self, extent: Extent) -> impl Iterator<Item = Range<u64>> {
+        let starts = (0..extent.rows).map(move |index| self.row(index).addr() as u64);
+        starts.map(move |start| start..start + extent.row_bytes as u64)
+    }
+
     fn row(&self, index: usize) -> *mut u8 {
         (self.end.address + index * self.end.pitch) as *mut u8
     }
@@ -140,6 +147,11 @@ impl Transfer {
 
     pub fn places(&self) -> [Place; 2] {
         [self.source.place, self.destination.place]
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let [read, written] = [self.source, self.destination].map(|it| it.rows(self.extent));
+        Footprint::of_transfer("a copy", read, written)
     }
 
     fn stage(&mut self) {
@@ -230,6 +242,10 @@ impl Fill {
             element_bytes,
             value,
         })
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        Footprint::of_transfer("a fill", [], self.region.rows(self.extent))
     }
 
     pub fn run(&self, memory: &Memory) -> Outcome {

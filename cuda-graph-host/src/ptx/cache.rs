@@ -6,7 +6,7 @@ use super::{Refusal, Source, parse};
 use crate::device::Settings;
 
 const MAX_IMAGES: usize = 64;
-const MAX_IMAGE_BYTES: usize = 1 << 20;
+const MAX_IMAGE_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct Cache(FxHashMap<Box<[u8]>, Source>);

@@ -5,11 +5,13 @@ mod cache;
 mod tests;
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use cuda_graph_ptx::analysis::{Analysis, Entry};
-use cuda_graph_ptx::ir::{ItemKind, Linkage, Module, Space, Variable};
+use cuda_graph_ptx::ir::Module;
 
 use crate::device::{DEFAULT_SHARED_BYTES, Settings};
+use crate::interpreter::Library;
 use crate::types::CUresult;
 pub use cache::Cache;
 
@@ -38,12 +40,11 @@ impl From<cuda_graph_ptx::Error> for Refusal {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Source {
     pub target: u32,
     pub entries: Vec<Entry>,
-    /// The `.global` and `.const` variables that it defines.
-    pub variables: Vec<Variable>,
+    pub library: Arc<Library>,
 }
 
 fn parse(image: &[u8], settings: &Settings) -> Result<Source, Refusal> {
@@ -69,8 +70,7 @@ fn parse(image: &[u8], settings: &Settings) -> Result<Source, Refusal> {
     check_target(&module, settings)?;
     cuda_graph_ptx::verify(&module)?;
 
-    let (target, variables) = (module.target.sm, variables(&module));
-    let entries = Analysis::new(module)?.entries();
+    let (target, entries) = (module.target.sm, Analysis::new(module.clone())?.entries());
     let is_too_large = |entry: &&Entry| entry.shared_bytes > DEFAULT_SHARED_BYTES.into();
     if let Some(entry) = entries.iter().find(is_too_large) {
         return Err(Refusal::at(
@@ -81,7 +81,7 @@ fn parse(image: &[u8], settings: &Settings) -> Result<Source, Refusal> {
     Ok(Source {
         target,
         entries,
-        variables,
+        library: Arc::new(Library::new(module)),
     })
 }
 
@@ -130,15 +130,5 @@ fn spell_out_families(text: &str) -> String {
     };
     text.split_inclusive(';')
         .map(|statement| spell_out(statement).unwrap_or_else(|| statement.to_owned()))
-        .collect()
-}
-
-fn variables(module: &Module) -> Vec<Variable> {
-    let all = module.items.iter().filter_map(|item| match &item.kind {
-        ItemKind::Variable(variable) => Some(variable),
-        _ => None,
-    });
-    all.filter(|it| it.space != Space::Shared && it.linkage != Some(Linkage::Extern))
-        .cloned()
         .collect()
 }

@@ -1,5 +1,6 @@
 //! Work: what it is, where it waits, and how it runs.
 
+mod execute;
 pub mod queue;
 pub mod replay;
 
@@ -15,8 +16,9 @@ use crate::memory::transfer::{Fill, Transfer};
 use crate::status::{INVALID_VALUE, Outcome};
 use crate::thread::spawn_callback;
 use crate::types::CUhostFn;
+use execute::Surroundings;
 use queue::Point;
-use replay::{Conditions, Replay};
+use replay::Replay;
 
 /// One operation, the same in a stream and in a graph.
 #[derive(Clone)]
@@ -104,13 +106,19 @@ impl Driver {
         &mut self,
         action: &Action,
         host_call: &mut HostCall,
-        conditions: &mut Conditions,
+        surroundings: &mut Surroundings,
     ) -> Outcome<Progress> {
         match action {
             Action::Empty | Action::Record(_) | Action::Wait(_) => {}
-            Action::Kernel(kernel) => self.run_kernel(kernel, conditions)?,
-            Action::Copy(transfer) => transfer.run(&self.memory)?,
-            Action::Fill(fill) => fill.run(&self.memory)?,
+            Action::Kernel(kernel) => self.run_kernel(kernel, surroundings)?,
+            Action::Copy(transfer) => {
+                transfer.run(&self.memory)?;
+                surroundings.footprint = surroundings.is_watched.then(|| transfer.footprint());
+            }
+            Action::Fill(fill) => {
+                fill.run(&self.memory)?;
+                surroundings.footprint = surroundings.is_watched.then(|| fill.footprint());
+            }
             Action::Host(callback) => return Ok(host_call.drive(*callback)),
             Action::Allocate(reservation) => self.memory.map(reservation),
             Action::Free(reservation) => self.memory.unmap(reservation),

@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::replay::Conditions;
+use super::execute::Surroundings;
 use super::{Action, HostCall, Progress, Task};
 use crate::driver::{Driver, Session};
 use crate::handle::Handle;
+use crate::race::Expectation;
 use crate::status::{NOT_READY, Outcome};
 use crate::stream::{Role, Target};
 
@@ -45,6 +46,8 @@ struct Work {
     ticket: u64,
     after: Vec<Point>,
     task: Task,
+    /// Of the thread that submitted it.
+    races: Expectation,
 }
 
 /// A stream's pending work. It exists while it holds any, even if the stream is gone.
@@ -140,6 +143,7 @@ impl Scheduler {
 
 impl Driver {
     pub fn submit(&mut self, target: Target, task: Task, mut after: Vec<Point>) -> Point {
+        let races = self.thread().races.clone();
         let scheduler = &mut self.scheduler;
         after.extend(scheduler.implicit_order(target));
         scheduler.last_ticket += 1;
@@ -168,6 +172,7 @@ impl Driver {
             ticket: point.ticket,
             after,
             task,
+            races,
         });
         if calls_host {
             let due = queue
@@ -255,9 +260,13 @@ impl Driver {
             .check_fault(device)
             .and_then(|()| match &mut work.task {
                 Task::Action(action) => {
-                    self.perform(action, &mut host_call, &mut Conditions::default())
+                    let mut surroundings = Surroundings {
+                        races: work.races.clone(),
+                        ..Surroundings::default()
+                    };
+                    self.perform(action, &mut host_call, &mut surroundings)
                 }
-                Task::Graph(replay) => replay.resume(self, &mut host_call),
+                Task::Graph(replay) => replay.resume(self, &mut host_call, &work.races),
             });
         let progress = outcome.unwrap_or_else(|fault| {
             self.contexts[device].fault = Some(fault);

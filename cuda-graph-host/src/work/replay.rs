@@ -8,31 +8,15 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::execute::Surroundings;
 use super::queue::Point;
 use super::{Action, HostCall, Progress};
 use crate::driver::Driver;
 use crate::graph::plan::{Plan, StepKind};
 use crate::graph::{Branching, Link};
 use crate::handle::Handle;
+use crate::race::{Expectation, Footprint, History};
 use crate::status::Outcome;
-
-/// The values of a launch's condition handles.
-#[derive(Clone, Default)]
-pub struct Conditions {
-    pub values: FxHashMap<Handle, u32>,
-    /// A handle that a kernel set, though this launch does not have it.
-    pub unknown: Option<Handle>,
-}
-
-impl kernels::twins::Hooks for Conditions {
-    fn set_conditional(&mut self, handle: u64, value: u32) {
-        let handle = Handle(handle as usize);
-        match self.values.get_mut(&handle) {
-            Some(slot) => *slot = value,
-            None => self.unknown = Some(handle),
-        }
-    }
-}
 
 pub struct Replay {
     pub calls_host: bool,
@@ -40,7 +24,7 @@ pub struct Replay {
     pub records: FxHashMap<Handle, usize>,
     /// What each awaited event stood for when the exec was launched.
     pub waits: FxHashMap<Handle, Point>,
-    pub conditions: Conditions,
+    pub surroundings: Surroundings,
     order: fastrand::Rng,
     unstarted: Option<Arc<Plan>>,
     /// The graph, then the child or body that is running inside it, and so on.
@@ -61,10 +45,12 @@ struct Frame {
     ready: Vec<Stage>,
     /// The node that is doing its work, and whether it has entered a child or body.
     current: Option<(usize, bool)>,
+    /// `None` if its nodes cannot race.
+    history: Option<History>,
 }
 
 impl Frame {
-    fn new(plan: Arc<Plan>) -> Self {
+    fn new(plan: Arc<Plan>, checks_races: bool) -> Self {
         let (mut before_start, mut before_finish, mut ready) = (Vec::new(), Vec::new(), Vec::new());
         for (node, edges) in plan.shape.incoming.iter().enumerate() {
             let awaited = edges
@@ -77,7 +63,9 @@ impl Frame {
                 ready.push(Stage::Start(node));
             }
         }
+        let can_race = checks_races && !plan.shape.is_serial;
         Self {
+            history: can_race.then(|| History::new(Arc::clone(&plan.shape))),
             plan,
             before_start,
             before_finish,
@@ -149,7 +137,7 @@ impl Replay {
             calls_host: false,
             records: FxHashMap::default(),
             waits: FxHashMap::default(),
-            conditions: Conditions::default(),
+            surroundings: Surroundings::default(),
             order,
             unstarted: Some(plan),
             frames: Vec::new(),
@@ -163,11 +151,21 @@ impl Replay {
     }
 
     /// Runs nodes until the launch ends or has to stop.
-    pub fn resume(&mut self, driver: &mut Driver, host_call: &mut HostCall) -> Outcome<Progress> {
-        self.frames.extend(self.unstarted.take().map(Frame::new));
+    pub fn resume(
+        &mut self,
+        driver: &mut Driver,
+        host_call: &mut HostCall,
+        races: &Expectation,
+    ) -> Outcome<Progress> {
+        let checks_races = driver.settings.checks_races;
+        if let Some(plan) = self.unstarted.take() {
+            self.surroundings.races = races.clone();
+            self.enter(Frame::new(plan, checks_races));
+        }
         while let Some(frame) = self.frames.last_mut() {
             let Some((node, entered)) = frame.next(&mut self.order) else {
                 self.frames.pop();
+                self.watch();
                 continue;
             };
             let step = &frame.plan.steps[node];
@@ -179,7 +177,12 @@ impl Replay {
                     branching,
                     bodies,
                 } => {
-                    let value = self.conditions.values.get(condition).copied().unwrap_or(0);
+                    let value = self
+                        .surroundings
+                        .conditions
+                        .get(condition)
+                        .copied()
+                        .unwrap_or(0);
                     match branching {
                         Branching::While => bodies.first().filter(|_| value != 0),
                         _ if entered => None,
@@ -201,20 +204,55 @@ impl Replay {
                     return Ok(Progress::Paused);
                 }
                 StepKind::Action(action) => {
-                    match driver.perform(action, host_call, &mut self.conditions)? {
+                    match driver.perform(action, host_call, &mut self.surroundings)? {
                         Progress::Finished => None,
                         stopped => return Ok(stopped),
                     }
                 }
             };
-            match inner.cloned() {
+            let inner = inner.cloned();
+            if let Some(footprint) = self.surroundings.footprint.take() {
+                self.check(footprint)?;
+            }
+            let frame = self.frames.last_mut().expect("a node is running");
+            match inner {
                 Some(plan) => {
                     frame.current = Some((node, true));
-                    self.frames.push(Frame::new(plan));
+                    self.enter(Frame::new(plan, checks_races));
                 }
                 None => frame.finish(node),
             }
         }
         Ok(Progress::Finished)
+    }
+
+    fn enter(&mut self, frame: Frame) {
+        self.frames.push(frame);
+        self.watch();
+    }
+
+    fn watch(&mut self) {
+        self.surroundings.is_watched = self.frames.iter().any(|it| it.history.is_some());
+    }
+
+    /// Checks work against the other nodes of its graph, and of each graph around that one.
+    fn check(&mut self, mut footprint: Footprint) -> Outcome {
+        let depth = self.frames.len();
+        let mut histories = Vec::new();
+        for (level, frame) in self.frames.iter_mut().enumerate() {
+            if let (Some(history), Some((node, _))) = (&mut frame.history, frame.current) {
+                let has_waited = footprint.has_waited && level + 1 == depth;
+                if let Some(race) = history.check(node, &footprint, has_waited) {
+                    self.surroundings.races.report(race)?;
+                }
+                histories.push(history);
+            }
+        }
+        footprint.shrink();
+        let footprint = Arc::new(footprint);
+        for history in histories {
+            history.keep(Arc::clone(&footprint));
+        }
+        Ok(())
     }
 }
