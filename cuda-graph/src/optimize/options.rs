@@ -29,6 +29,11 @@ pub struct OptimizeOptions {
     pub(super) programmatic: bool,
     pub(super) trigger: EarlyTrigger,
     pub(crate) trust_forks: bool,
+    pub(crate) side_by_side: bool,
+    pub(crate) block_threads: u32,
+    pub(crate) specialize: bool,
+    pub(crate) late_wait: bool,
+    pub(crate) any_rounding: bool,
 }
 
 impl Default for OptimizeOptions {
@@ -38,6 +43,11 @@ impl Default for OptimizeOptions {
             programmatic: true,
             trigger: EarlyTrigger::Auto,
             trust_forks: false,
+            side_by_side: false,
+            block_threads: 0,
+            specialize: false,
+            late_wait: false,
+            any_rounding: false,
         }
     }
 }
@@ -83,6 +93,46 @@ impl OptimizeOptions {
     pub fn trust_forks(self, trust_forks: bool) -> Self {
         Self {
             trust_forks,
+            ..self
+        }
+    }
+
+    /// Whether independent launches become one launch, whose blocks each find their own work. Off
+    /// by default.
+    pub fn merge_side_by_side(self, side_by_side: bool) -> Self {
+        Self {
+            side_by_side,
+            ..self
+        }
+    }
+
+    /// Runs launches of at most `max_threads` threads as the stages of one block, with a barrier
+    /// between those that depend on each other. Small fills and copies join them. 0, the default,
+    /// turns this off; much over 1,024 seldom pays.
+    pub fn merge_in_one_block(self, max_threads: u32) -> Self {
+        Self {
+            block_threads: max_threads,
+            ..self
+        }
+    }
+
+    /// Whether each launch's sizes and integer arguments are written into a copy of its kernel. Off
+    /// by default.
+    pub fn specialize(self, specialize: bool) -> Self {
+        Self { specialize, ..self }
+    }
+
+    /// Whether a kernel behind a programmatic edge may compute, and load what no op of the graph
+    /// writes, before it waits for the kernels ahead. Off by default.
+    pub fn late_wait(self, late_wait: bool) -> Self {
+        Self { late_wait, ..self }
+    }
+
+    /// Lets a merged or specialized kernel round otherwise than your own, as when the assembler
+    /// fuses a multiply and an add. By default such a rewrite is not made.
+    pub fn any_rounding(self, any_rounding: bool) -> Self {
+        Self {
+            any_rounding,
             ..self
         }
     }
