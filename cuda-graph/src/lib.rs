@@ -37,6 +37,7 @@
 //! | write a step that runs eagerly, captured or refreshed | [`Op`], [`Enqueue`], [`current_stream`] |
 //! | fork, branch and loop on the device | [`EnqueueExt`] |
 //! | change arguments between launches | [`GraphExec::refresh`], [`GraphExec::set`], [`GraphExec::update`] |
+//! | find the fastest plan by timing several | [`Graph::tune`] |
 //! | find races, and see or time a graph | [`Graph::validate`], [`Graph::to_dot`], [`Graph::profile`] |
 //! | record cuBLAS or another library | [`Foreign`] |
 //! | cache a graph for each shape, pad batches, and `await` | [`engine`] |
@@ -98,10 +99,10 @@ pub use cuda_graph_sys as sys;
 #[cfg(feature = "cudarc")]
 pub use cudarc::CudarcExt;
 pub use error::{BoxError, Error, ErrorKind, Rejected, Result};
-pub use exec::{GraphExec, InstantiateOptions, LazyExec, Update};
+pub use exec::{GraphExec, InstantiateOptions, LazyExec, TuneOptions, Update};
 pub use graph::{
     CaptureMode, EnqueueExt, Foreign, ForeignOutput, Fork, Graph, GraphCapture, GraphId, LoopLimit,
-    Predicate, Scope,
+    Predicate, Scope, TriedPlan, TuneReport,
 };
 pub use inspect::{
     Difference, Edge, EdgeCause, Finding, FindingKind, Node, OptimizeReport, Profile, ReplayCheck,

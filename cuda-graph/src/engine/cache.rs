@@ -7,11 +7,12 @@ use std::hash::Hash;
 use super::capture::GraphMemoryShare;
 use super::history::History;
 use super::step::Arena;
-use super::table::Table;
+use super::table::{Entry, Table};
 use super::{CacheOptions, CacheStats, Phase, Step, invalid, refuse_capturing};
 use crate::util::{Attempt, span};
 use crate::{
     Context, Enqueue, Error, ErrorKind, Event, Graph, Op, OptimizeReport, Result, StreamHandle,
+    TuneReport,
 };
 
 /// A step as the cache calls it.
@@ -282,20 +283,43 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// # Errors
     ///
     /// Says why there is no report: the cache has no such graph, [`CacheOptions::optimize`] is not
-    /// set, or the graph could not be optimized and runs as it was captured.
+    /// set, or the graph runs as it was captured, since it could not be optimized or tuning found
+    /// that the fastest.
     pub fn report<Q: Eq + Hash + ?Sized>(&self, key: &Q, batch: usize) -> Result<OptimizeReport>
     where
         K: Borrow<Q>,
     {
-        let slot = self.table.find(key, self.bucket(batch));
-        let Some(entry) = slot.and_then(|slot| self.table.entry(slot)) else {
-            return Err(invalid(
-                "the cache has no graph for this key and batch; if it is warm, `fallback_reason` tells why",
-            ));
+        let entry = self.entry(self.table.find(key, self.bucket(batch)))?;
+        let unasked = || match entry.exec.tune_report() {
+            Some(_) => invalid("no plan beat the graph as it was captured; see `tune_report`"),
+            None => invalid("the graph is not optimized; set `CacheOptions::optimize`"),
         };
-        let unasked = || invalid("the graph is not optimized; set `CacheOptions::optimize`");
         let reason = || entry.unoptimized.clone().unwrap_or_else(unasked);
         entry.exec.report().ok_or_else(reason)
+    }
+
+    /// What tuning measured for the graph of `key` and `batch`.
+    ///
+    /// # Errors
+    ///
+    /// Says why there is no report: the cache has no such graph, [`CacheOptions::tune`] is not set,
+    /// or the graph could not be tuned.
+    pub fn tune_report<Q: Eq + Hash + ?Sized>(&self, key: &Q, batch: usize) -> Result<&TuneReport>
+    where
+        K: Borrow<Q>,
+    {
+        let entry = self.entry(self.table.find(key, self.bucket(batch)))?;
+        let unasked = || invalid("the graph is not tuned; set `CacheOptions::tune`");
+        let reason = || entry.untuned.clone().unwrap_or_else(unasked);
+        entry.exec.tune_report().ok_or_else(reason)
+    }
+
+    fn entry(&self, slot: Option<usize>) -> Result<&Entry<K, O>> {
+        slot.and_then(|slot| self.table.entry(slot)).ok_or_else(|| {
+            invalid(
+                "the cache has no graph for this key and batch; if it is warm, `fallback_reason` tells why",
+            )
+        })
     }
 
     /// Forgets `key` in every bucket, as is needed when its step comes to use other buffers, and

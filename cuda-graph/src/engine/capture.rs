@@ -93,10 +93,13 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
                     continue;
                 }
             }
+            // Tuning runs the graph, so it comes after every check.
+            let (graph, untuned) = self.tune(graph, stream)?;
             break Entry {
                 exec: graph.instantiate_with(self.options.instantiate)?,
                 reset: reset.map(Graph::instantiate).transpose()?.map(Box::new),
                 unoptimized,
+                untuned,
                 output,
                 key: key.clone(),
                 bucket,
@@ -128,6 +131,21 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
                 Ok((plain.into_inner(), Some(reason)))
             }
             optimized => Ok((optimized?, None)),
+        }
+    }
+
+    /// Also gives the reason, if the options ask for it and the graph cannot be tuned.
+    fn tune(&self, graph: Graph, stream: &StreamHandle) -> Result<(Graph, Option<Error>)> {
+        use ErrorKind::{OutOfMemory, Unsupported};
+        let Some(options) = self.options.tune else {
+            return Ok((graph, None));
+        };
+        match graph.tune_with(stream, options) {
+            Err(untuned) if matches!(untuned.error().kind(), Unsupported | OutOfMemory) => {
+                let reason = untuned.error().clone();
+                Ok((untuned.into_inner(), Some(reason)))
+            }
+            tuned => Ok((tuned?, None)),
         }
     }
 

@@ -1,7 +1,7 @@
 //! How a cache is set up.
 
 use super::invalid;
-use crate::{CaptureMode, InstantiateOptions, OptimizeOptions, Result};
+use crate::{CaptureMode, InstantiateOptions, OptimizeOptions, Result, TuneOptions};
 
 /// Options for [`GraphCache::new`](super::GraphCache::new).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +16,7 @@ pub struct CacheOptions {
     pub(super) fallback: bool,
     pub(super) capture_mode: CaptureMode,
     pub(super) optimize: Option<OptimizeOptions>,
+    pub(super) tune: Option<TuneOptions>,
     pub(super) instantiate: InstantiateOptions,
 }
 
@@ -30,6 +31,7 @@ impl Default for CacheOptions {
             fallback: true,
             capture_mode: CaptureMode::default(),
             optimize: None,
+            tune: None,
             instantiate: InstantiateOptions::new(),
         }
     }
@@ -99,6 +101,18 @@ impl CacheOptions {
     /// and is kept as it was captured. [`GraphCache::report`](super::GraphCache::report) tells which.
     pub fn optimize(mut self, options: OptimizeOptions) -> Self {
         self.optimize = Some(options);
+        self
+    }
+
+    /// [Tunes](crate::Graph::tune) each graph when it is captured, which waits for the stream and
+    /// may take seconds. The options of [`Self::optimize`] are the [base](TuneOptions::base).
+    ///
+    /// A graph that cannot be tuned, as one with a host callback, is only optimized.
+    /// [`GraphCache::tune_report`](super::GraphCache::tune_report) tells which. With
+    /// [`TuneOptions::run_freely`], the step's work no longer runs exactly once.
+    pub fn tune(mut self, options: TuneOptions) -> Self {
+        self.tune = Some(options);
+        self.optimize.get_or_insert_default();
         self
     }
 

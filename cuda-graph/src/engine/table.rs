@@ -13,6 +13,8 @@ pub(super) struct Entry<K, O> {
     pub(super) reset: Option<Box<GraphExec>>,
     /// Why the graph could not be optimized.
     pub(super) unoptimized: Option<Error>,
+    /// Why the graph is not tuned, although the options ask for that.
+    pub(super) untuned: Option<Error>,
     pub(super) output: O,
     pub(super) key: K,
     pub(super) bucket: usize,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use cuda_graph_sys::CUgraph;
 use uuid::Uuid;
 
-use super::{Recording, Scope};
+use super::{Recording, Scope, TuneReport};
 use crate::error::{Error, Result};
 use crate::lower::Lowered;
 use crate::op::{Captured, ForeignWork, Nested, Op, OpId, OpKind, Pending, Program, Work, limits};
@@ -62,6 +62,8 @@ pub struct Graph {
     pub(crate) lowered: Mutex<Option<Lowered>>,
     pub(crate) program: Arc<Program>,
     pub(crate) plan: Plan,
+    /// How the plan was chosen, if by timing.
+    pub(crate) tuning: Option<Arc<TuneReport>>,
     pub(crate) id: GraphId,
     pub(crate) context: Context,
 }
@@ -83,6 +85,7 @@ impl Graph {
             lowered: Mutex::new(lowered),
             program: Arc::new(program),
             plan: Plan::default(),
+            tuning: None,
             id: GraphId::new(),
             context: context.clone(),
         }
@@ -211,6 +214,7 @@ impl Graph {
         indices.dedup();
         program.check_lowerable()?;
         (*unlocked(&mut self.lowered), self.plan) = (None, Plan::default());
+        self.tuning = None;
         if Arc::get_mut(&mut self.program).is_none() {
             Arc::make_mut(&mut self.program).part_from_copies();
         }
@@ -237,6 +241,7 @@ impl Graph {
             lowered: Mutex::new(None),
             program: Arc::clone(&self.program),
             plan: self.plan.clone(),
+            tuning: self.tuning.clone(),
             id: self.id,
             context: self.context.clone(),
         }

@@ -9,6 +9,7 @@ mod fork;
 mod optimize;
 mod pointees;
 mod scope;
+mod tune_report;
 
 pub use capture::{CaptureMode, GraphCapture};
 pub use control::{EnqueueExt, LoopLimit, Predicate};
@@ -19,3 +20,4 @@ pub use fork::Fork;
 pub(crate) use pointees::Pointees;
 pub(crate) use scope::Recording;
 pub use scope::Scope;
+pub use tune_report::{TriedPlan, TuneReport};

@@ -32,6 +32,7 @@ impl Graph {
         match plan {
             Ok(plan) => {
                 (*unlocked(&mut self.lowered), self.plan) = (None, plan);
+                self.tuning = None;
                 Ok(self)
             }
             Err(error) => Err(Rejected::new(error.cannot("optimize the graph"), self)),

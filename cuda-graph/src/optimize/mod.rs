@@ -24,6 +24,7 @@ pub use reason::FullEdgeReason;
 
 use crate::error::Result;
 use crate::op::Program;
+use crate::order::Touch;
 use crate::resource::Context;
 use facts::Facts;
 use needs::Needs;
@@ -93,4 +94,14 @@ fn plan(
         }
     }
     tasks
+}
+
+/// What planning takes each op of the top level, with all inside it, to read and write.
+pub(crate) fn touches(context: &Context, program: &Program) -> Result<Vec<Vec<Touch>>> {
+    let facts = Facts::gather(context, program.ops())?;
+    let mut all = vec![Vec::new(); program.len()];
+    for (op, touches) in program.ops().zip(&mut all) {
+        facts.touches(op, touches);
+    }
+    Ok(all)
 }

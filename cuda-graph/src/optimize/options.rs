@@ -1,6 +1,7 @@
 //! What the user chooses.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use crate::error::{Error, Result};
 use crate::order::MAX_LANES;
@@ -25,9 +26,9 @@ pub enum EarlyTrigger {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct OptimizeOptions {
-    pub(super) lanes: Option<usize>,
-    pub(super) programmatic: bool,
-    pub(super) trigger: EarlyTrigger,
+    pub(crate) lanes: Option<usize>,
+    pub(crate) programmatic: bool,
+    pub(crate) trigger: EarlyTrigger,
     pub(crate) trust_forks: bool,
     pub(crate) side_by_side: bool,
     pub(crate) block_threads: u32,
@@ -149,6 +150,32 @@ impl OptimizeOptions {
                 "{lanes} lanes, but there must be from 1 to {MAX_LANES}"
             ))),
         }
+    }
+}
+
+/// The Rust expression that makes these options.
+impl fmt::Display for OptimizeOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OptimizeOptions::new()")?;
+        if let Some(lanes) = self.lanes {
+            write!(f, ".lanes({lanes})")?;
+        }
+        if self.trigger != EarlyTrigger::Auto {
+            write!(f, ".early_trigger(EarlyTrigger::{:?})", self.trigger)?;
+        }
+        if self.block_threads > 0 {
+            write!(f, ".merge_in_one_block({})", self.block_threads)?;
+        }
+        let switches = [
+            (!self.programmatic, ".programmatic(false)"),
+            (self.side_by_side, ".merge_side_by_side(true)"),
+            (self.specialize, ".specialize(true)"),
+            (self.late_wait, ".late_wait(true)"),
+            (self.trust_forks, ".trust_forks(true)"),
+            (self.any_rounding, ".any_rounding(true)"),
+        ];
+        let mut calls = switches.into_iter().filter(|it| it.0);
+        calls.try_for_each(|(_, call)| f.write_str(call))
     }
 }
 

@@ -14,14 +14,14 @@ use crate::raw::{Cluster, Geometry, Heap, Owner, RawFunction, RawModule};
 use crate::util::lock;
 
 /// Variables whose addresses are not known are ordered like one byte for each module, up here.
-const UNLOCATED: u64 = 3 << 62;
+pub(crate) const UNLOCATED: u64 = 3 << 62;
 
 /// What keeps functions valid: our module, or the owner of an adopted function.
 pub(crate) struct Code {
     module: Option<RawModule>,
     _owner: Option<Owner>,
     heap: Arc<Heap>,
-    ptx: Option<Ptx>,
+    pub(crate) ptx: Option<Ptx>,
     /// Whether other code has a handle, and so may set the attributes of a function at any time.
     exposed: AtomicBool,
     /// By name, so that each lookup of a kernel has the copies that were compiled for it.

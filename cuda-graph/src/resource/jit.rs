@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::raw::{Heap, RawModule};
 use crate::util::lock;
 
-pub(super) struct Ptx {
+pub(crate) struct Ptx {
     text: String,
     analysis: OnceLock<Result<Analysis, Refusal>>,
     /// By their text. Each holds one kernel, so that the text does not depend on the graph, and the
@@ -28,7 +28,7 @@ impl Ptx {
     }
 
     /// The text is parsed when this is first asked for.
-    pub(super) fn analysis(&self) -> Result<&Analysis, Refusal> {
+    pub(crate) fn analysis(&self) -> Result<&Analysis, Refusal> {
         let analysis = self.analysis.get_or_init(|| wait::read(&self.text));
         analysis.as_ref().map_err(|&refusal| refusal)
     }

@@ -18,7 +18,7 @@ pub use context::{Context, GraphMemory};
 pub use event::Event;
 
 pub(crate) use companions::{Companion, CompanionKey, Companions};
-pub(crate) use function::{Code, Function};
+pub(crate) use function::{Code, Function, UNLOCATED};
 pub use memory::Storage;
 pub(crate) use memory::{Memory, RECORDING, Span};
 pub use module::Module;
