@@ -155,9 +155,7 @@ impl Session {
         self.enqueue(stream, |driver, target| {
             let kernel = make(driver, driver.streams.get(target.handle)?.priority)?;
             require(kernel.function.device == target.device, INVALID_HANDLE)?;
-            if !target.capturing {
-                kernel.function.program()?;
-            }
+
             Ok(Some(Action::Kernel(kernel)))
         })
         .map(drop)

@@ -51,13 +51,20 @@ impl Object for Arc<Function> {
 }
 
 impl Function {
-    pub fn program(&self) -> Outcome<&Arc<Program>> {
-        let name = &self.entry.name;
-        self.library.program(name).map_err(|statement| {
-            let cause =
-                format_args!("kernel `{name}` needs {statement}, which this driver cannot run");
-            explain(NOT_SUPPORTED, cause)
-        })
+    pub fn program(&self) -> &Arc<Program> {
+        self.library.program(&self.entry.name)
+    }
+
+    /// Refuses a kernel that has an unsupported instruction on any path.
+    pub fn check_supported(&self) -> Outcome {
+        self.program()
+            .first_unsupported()
+            .map_or(Ok(()), |statement| {
+                let name = &self.entry.name;
+                let cause =
+                    format_args!("kernel `{name}` has {statement}, which this driver cannot run");
+                Err(explain(NOT_SUPPORTED, cause))
+            })
     }
 
     /// Loading has checked that it is small.

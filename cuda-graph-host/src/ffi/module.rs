@@ -152,7 +152,7 @@ extern "C" fn cuFuncLoad(function: Handle) -> CUresult {
     call("cuFuncLoad").run(|driver| {
         let function = driver.functions.get(function)?;
         driver.check_fault(function.device)?;
-        function.program().map(drop)
+        function.check_supported()
     })
 }
 

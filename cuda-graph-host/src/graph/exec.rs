@@ -47,37 +47,33 @@ pub struct Summary {
 }
 
 impl Summary {
-    fn add(&mut self, plan: &Plan) -> Outcome {
+    fn add(&mut self, plan: &Plan) {
         self.conditions.extend(plan.conditions.iter().copied());
         for step in &plan.steps {
-            step.inner_plans()
-                .iter()
-                .try_for_each(|inner| self.add(inner))?;
+            step.inner_plans().iter().for_each(|inner| self.add(inner));
             let StepKind::Action(action) = &step.kind else {
                 continue;
             };
             match action {
-                Action::Kernel(kernel) => kernel.function.program().map(drop)?,
                 Action::Host(_) => self.calls_host = true,
                 Action::Record(event) => *self.records.entry(*event).or_default() += 1,
                 Action::Wait(event) => self.waits.push(*event),
                 Action::Allocate(memory) => self.allocations.push(Arc::clone(memory)),
                 Action::Free(memory) => self.frees.push(Arc::clone(memory)),
-                Action::Empty | Action::Copy(_) | Action::Fill(_) => {}
+                Action::Empty | Action::Kernel(_) | Action::Copy(_) | Action::Fill(_) => {}
             }
         }
-        Ok(())
     }
 }
 
 impl Exec {
-    fn summary(&mut self) -> Outcome<Arc<Summary>> {
+    fn summary(&mut self) -> Arc<Summary> {
         if let Some(summary) = &self.summary {
-            return Ok(Arc::clone(summary));
+            return Arc::clone(summary);
         }
         let mut summary = Summary::default();
-        summary.add(&self.plan)?;
-        Ok(Arc::clone(self.summary.insert(Arc::new(summary))))
+        summary.add(&self.plan);
+        Arc::clone(self.summary.insert(Arc::new(summary)))
     }
 }
 
@@ -109,7 +105,6 @@ impl Driver {
         Ok(handle)
     }
 
-    /// Its queued launches still run.
     /// There is nothing to move, but the stream waits for the exec's earlier launches, and the
     /// graph's memory counts as reserved from here on.
     pub fn upload_exec(&mut self, exec: Handle, stream: Handle) -> Outcome {
@@ -118,11 +113,10 @@ impl Driver {
         if let Some(launch) = earlier.filter(|&launch| !self.scheduler.has_reached(launch)) {
             self.submit(target, Task::Action(Action::Empty), vec![launch]);
         }
-        if let Ok(summary) = self.execs.get_mut(exec)?.summary() {
-            let bytes = summary.allocations.iter().map(|memory| memory.size).sum();
-            let usage = &mut self.memory.graph_usage[target.device];
-            usage.reserved = usage.reserved.max(bytes);
-        }
+        let summary = self.execs.get_mut(exec)?.summary();
+        let bytes = summary.allocations.iter().map(|memory| memory.size).sum();
+        let usage = &mut self.memory.graph_usage[target.device];
+        usage.reserved = usage.reserved.max(bytes);
         Ok(())
     }
 
@@ -170,7 +164,7 @@ impl Session {
         let target = self.use_stream_uncaptured(stream)?;
         let order = self.scheduler.next_order();
         let exec = self.execs.get_mut(handle)?;
-        let summary = exec.summary()?;
+        let summary = exec.summary();
         let mut replay = Box::new(Replay::new(Arc::clone(&exec.plan), order));
         let (flags, previous) = (exec.flags, exec.last_launch);
 

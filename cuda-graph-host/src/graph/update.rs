@@ -220,8 +220,7 @@ impl Driver {
         require(action_change(&old, &new, 0).is_none(), INVALID_VALUE)?;
         match &new {
             Action::Copy(copy) => require(copy.extent.rows == 1, INVALID_VALUE)?,
-            Action::Kernel(kernel) => kernel.function.program().map(drop)?,
-            Action::Fill(_) | Action::Host(_) => {}
+            Action::Kernel(_) | Action::Fill(_) | Action::Host(_) => {}
             _ => self.execs.get_mut(exec)?.summary = None,
         }
         self.step_mut(exec, node)?.kind = StepKind::Action(new);

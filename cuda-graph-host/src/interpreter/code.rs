@@ -37,6 +37,16 @@ pub struct Program {
 }
 
 impl Program {
+    /// Describes the first statement that a thread could not get past.
+    pub fn first_unsupported(&self) -> Option<String> {
+        (0..)
+            .zip(&self.steps)
+            .find_map(|(index, step)| match &step.action {
+                Action::Unsupported(text) => Some(format!("`{text}` at {}", self.place(index))),
+                _ => None,
+            })
+    }
+
     /// Where a step came from, for a message.
     pub fn place(&self, step: u32) -> String {
         match &self.sites[step as usize] {
@@ -119,6 +129,8 @@ pub enum Action {
     /// `griddepcontrol.wait`.
     Wait,
     Sleep(Reg),
+    /// The text of a statement that cannot be run here.
+    Unsupported(Box<str>),
 }
 
 /// A value that only the launch knows. An index is an axis.

@@ -8,14 +8,12 @@ use cuda_graph_ptx::ir::{
 use rustc_hash::FxHashMap;
 
 use super::code::{FUNCTION_WINDOW, Program};
-use super::decode::{self, Unsupported};
-
-type Decoded = Result<Arc<Program>, Unsupported>;
+use super::decode;
 
 pub struct Library {
     module: Module,
     /// The item that defines each function, and its program if it is a kernel that was asked for.
-    functions: FxHashMap<Text, (usize, OnceLock<Decoded>)>,
+    functions: FxHashMap<Text, (usize, OnceLock<Arc<Program>>)>,
     /// The `.global` and `.const` variables that it defines, inside functions too.
     pub variables: Vec<Variable>,
     /// By the item of the function that declares it, if one does, and its name.
@@ -70,10 +68,9 @@ impl Library {
     }
 
     /// Decodes one of the module's kernels, the first time that it is asked for.
-    pub fn program(&self, kernel: &str) -> Result<&Arc<Program>, &Unsupported> {
+    pub fn program(&self, kernel: &str) -> &Arc<Program> {
         let (item, decoded) = &self.functions[kernel];
-        let decode = || decode::kernel(self, *item).map(Arc::new);
-        decoded.get_or_init(decode).as_ref()
+        decoded.get_or_init(|| Arc::new(decode::kernel(self, *item)))
     }
 
     pub(super) fn item_of(&self, function: &str) -> Option<usize> {

@@ -60,7 +60,7 @@ impl Device for Reach<'_> {
 
 impl Driver {
     pub fn run_kernel(&mut self, kernel: &Kernel, surroundings: &mut Surroundings) -> Outcome {
-        let (function, program) = (&kernel.function, kernel.function.program()?);
+        let (function, program) = (&kernel.function, kernel.function.program());
         if !self.modules.live.contains_key(&function.module) {
             let cause = format_args!(
                 "kernel `{}` runs after its module was unloaded",

@@ -32,6 +32,8 @@ pub enum Need {
     Timeout(u64),
     /// Leave to cause what the host driver counts as violations.
     Violations,
+    /// Leave to launch, from its own thread, work that races. The host driver must find a race.
+    Races,
 }
 
 /// All that a test needs.
@@ -113,6 +115,10 @@ impl Needs {
 
     pub(super) fn allows_violations(&self) -> bool {
         self.0.iter().any(|need| matches!(need, Need::Violations))
+    }
+
+    pub(super) fn expects_races(&self) -> bool {
+        self.0.iter().any(|need| matches!(need, Need::Races))
     }
 
     pub(super) fn time_limit(&self) -> Duration {

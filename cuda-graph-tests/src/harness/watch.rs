@@ -31,6 +31,19 @@ pub fn run(case: &Case) -> Result<(), String> {
     let (name, body) = (case.name, case.body);
     let violations_before = violations();
     let check_gpu = !case.needs.own_process();
+    let expects_races = case.needs.expects_races() && host_driver::is_present();
+    let body = move || {
+        if !expects_races {
+            return body();
+        }
+        let mut verdict = Ok(());
+        let races = host_driver::expecting_races(|| verdict = body());
+        verdict.and(
+            (races > 0)
+                .then_some(())
+                .ok_or("the host driver found no race".into()),
+        )
+    };
 
     // The test has a thread apart, so that its thread-locals are destroyed under the watchdog too.
     let (sender, receiver) = mpsc::channel();

@@ -6,7 +6,7 @@ use cuda_graph_tests::host_driver;
 
 use crate::rig::*;
 
-/// Sets a condition to the word that `value` points at. The name is that of its twin.
+/// Sets a condition to the word that `value` points at.
 const SET_CONDITION_PTX: &str = "
 .version 8.3
 .target sm_75

@@ -160,7 +160,10 @@ fn a_programmatic_edge_does_not_weaken_a_full_edge_into_the_same_kernel() {
     let quick = rig.add_kernel(graph.handle(), &[], Add(0));
     let last = rig.add_kernel(graph.handle(), &[slow], Multiply(3));
     check(try_edge(&graph, quick, last, true));
-    assert_eq!(rig.value_after(&graph.instantiate()), 3);
+    // The quick kernel races with both others, but adds nothing.
+    cuda_graph_tests::host_driver::expecting_races(|| {
+        assert_eq!(rig.value_after(&graph.instantiate()), 3)
+    });
 }
 
 fn external_event_records_in_a_graph_can_be_timed() {

@@ -74,15 +74,19 @@ fn two_threads_inside_one_exec_are_a_violation() {
     assert_eq!((violations(), rig.value()), (before + 1, 2));
 }
 
-fn a_kernel_with_no_twin_loads_but_does_not_launch() {
+fn an_unsupported_instruction_fails_only_the_launch_that_reaches_it() {
     let rig = Rig::new();
-    let module = rig
-        .ctx
-        .load_module(".version 8.0\n.target sm_75\n.entry lonely() { ret; }");
-    let launch = || cu!(raw::launch(module.function("lonely"), 1, 1, rig.main, &[]));
-    assert_eq!(launch(), NOT_SUPPORTED);
-    let exec = rig.capture(|| check(launch())).instantiate();
-    assert_eq!(cu!(cuGraphLaunch(exec.handle(), rig.main)), NOT_SUPPORTED);
+    let module = rig.ctx.load_module(
+        ".version 8.0\n.target sm_75\n.entry odd() { .reg .b32 %r; .reg .pred %p;
+        mov.u32 %r, %tid.x; setp.ne.u32 %p, %r, 0; @%p vadd.u32.u32.u32 %r, %r, %r; }",
+    );
+    let odd = module.function("odd");
+    assert_eq!(cu!(cuFuncLoad(odd)), NOT_SUPPORTED);
+    let outcomes = [1, 2].map(|threads| {
+        ok!(raw::launch(odd, 1, threads, rig.main, &[]));
+        cu!(cuStreamSynchronize(rig.main))
+    });
+    assert_eq!(outcomes, [SUCCESS, NOT_SUPPORTED]);
 }
 
 fn a_kernel_does_not_launch_on_another_devices_stream() {
@@ -130,7 +134,7 @@ cases![
     a_reset_does_not_hide_a_leak: HostDriver + Isolated,
     a_destroyed_handle_is_refused_and_counted: HostDriver + Violations,
     two_threads_inside_one_exec_are_a_violation: HostDriver + Violations,
-    a_kernel_with_no_twin_loads_but_does_not_launch: HostDriver,
+    an_unsupported_instruction_fails_only_the_launch_that_reaches_it: HostDriver + Isolated + Violations,
     a_kernel_does_not_launch_on_another_devices_stream: HostDriver + TwoDevices,
     there_can_be_no_device: HostDriver + Env("HOST_DRIVER_DEVICES", "0"),
     there_can_be_no_pools: HostDriver + Env("HOST_DRIVER_POOLS", "0"),

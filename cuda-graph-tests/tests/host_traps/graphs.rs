@@ -6,9 +6,14 @@ use cuda_graph_tests::host_driver;
 
 use crate::rig::*;
 
-/// Only its signature and its wait matter: the twin of this name does the work.
+/// Waits, and then multiplies one word.
 const WAITING_MULTIPLY: &str = ".version 7.8\n.target sm_90\n.address_size 64
-.visible .entry mul_u32(.param .u64 x, .param .u32 by, .param .u32 n) { griddepcontrol.wait; ret; }";
+.visible .entry mul_u32(.param .u64 x, .param .u32 by, .param .u32 n) {
+    .reg .b64 %x; .reg .b32 %by, %word;
+    ld.param.u64 %x, [x]; ld.param.u32 %by, [by];
+    griddepcontrol.wait;
+    ld.u32 %word, [%x]; mul.lo.u32 %word, %word, %by; st.u32 [%x], %word;
+}";
 
 /// What each of many launches makes of a zero.
 fn results(rig: &Rig, exec: &Exec) -> Vec<u32> {
@@ -16,7 +21,11 @@ fn results(rig: &Rig, exec: &Exec) -> Vec<u32> {
         ok!(cuMemsetD32Async(rig.word, 0, 1, rig.main));
         rig.value_after(exec)
     };
-    (0..200).map(one_launch).collect()
+    let mut results = Vec::new();
+    let races = host_driver::expecting_races(|| results.extend((0..200).map(one_launch)));
+    let vary = results.iter().any(|&result| result != results[0]);
+    assert_eq!(races, if vary { 200 } else { 0 });
+    results
 }
 
 fn outcomes(rig: &Rig, exec: &Exec) -> BTreeSet<u32> {
@@ -154,24 +163,23 @@ fn a_branch_runs_the_body_that_its_value_selects() {
 
 fn a_loop_runs_until_its_condition_is_cleared_and_starts_afresh_at_each_launch() {
     let rig = Rig::new();
-    let ptx = ".version 8.3\n.target sm_75\n.entry cuda_graph_set_condition(.param .u64 h, .param .u64 v) { ret; }";
-    let (module, turns_left) = (rig.ctx.load_module(ptx), rig.ctx.zeroed(4));
+    let (module, count) = (rig.ctx.load_module(kernels::CONDITIONAL), rig.ctx.zeroed(4));
     let (graph, handle, bodies) = conditional(
         &rig,
         CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_WHILE,
         1,
         1,
     );
-    let (counter, minus_one) = (turns_left.address(), u32::MAX);
+    let (counter, one, bound) = (count.address(), 1u32, 10u32);
     let mut last = rig.add_kernel(bodies[0], &[], Add(1));
     for (function, params) in [
         (
             kernel(&rig.ctx, "atomic_add_u32"),
-            [param(&counter), param(&minus_one)],
+            vec![param(&counter), param(&one)],
         ),
         (
-            module.function("cuda_graph_set_condition"),
-            [param(&handle), param(&counter)],
+            module.function("set_condition_from"),
+            vec![param(&handle), param(&counter), param(&bound)],
         ),
     ] {
         let params = raw::kernel_node_params(function, 1, 1, &params);
@@ -179,7 +187,7 @@ fn a_loop_runs_until_its_condition_is_cleared_and_starts_afresh_at_each_launch()
     }
     let exec = graph.instantiate();
     let totals = [5, 2].map(|turns| {
-        ok!(cuMemsetD32Async(counter, turns, 1, rig.main));
+        ok!(cuMemsetD32Async(counter, bound - turns, 1, rig.main));
         rig.value_after(&exec)
     });
     assert_eq!(totals, [5, 7]);

@@ -53,19 +53,14 @@ fn a_kernel_of_an_unloaded_module_faults_until_the_context_is_reset() {
     assert_eq!(Context::new(0).zeroed(4).read::<u32>(), [0]);
 }
 
-fn a_write_past_the_end_is_a_violation_at_the_free() {
-    let rig = Rig::new();
-    let (memory, before) = (rig.ctx.zeroed(4), violations());
-    let (address, value, count) = (memory.address(), 7u32, 2u32);
-    let params = [param(&address), param(&value), param(&count)];
-    ok!(raw::launch(
-        kernel(&rig.ctx, "set_u32"),
-        1,
-        1,
-        rig.main,
-        &params
-    ));
-    drop(memory);
+fn a_host_write_past_pinned_memory_is_a_violation_at_the_free() {
+    let _rig = Rig::new();
+    let (pinned, before) = (
+        output(|address| cu!(cuMemAllocHost_v2(address, 4))),
+        violations(),
+    );
+    cu!(pinned.cast::<u32>().add(1).write(7));
+    ok!(cuMemFreeHost(pinned));
     assert_eq!(violations(), before + 1);
 }
 
@@ -136,7 +131,7 @@ cases![
     a_free_overtakes_an_earlier_launch_on_another_stream: HostDriver + Isolated + Violations,
     pool_memory_is_unusable_until_its_allocation_has_run: HostDriver + Isolated + Violations,
     a_kernel_of_an_unloaded_module_faults_until_the_context_is_reset: HostDriver + Isolated + Violations,
-    a_write_past_the_end_is_a_violation_at_the_free: HostDriver + Violations + NotUnderSanitizer,
+    a_host_write_past_pinned_memory_is_a_violation_at_the_free: HostDriver + Violations + NotUnderSanitizer,
     pinned_memory_is_read_late_and_pageable_memory_at_once: HostDriver,
     copies_and_fills_of_several_rows_keep_to_their_pitch: HostDriver,
     memory_is_finite: HostDriver,

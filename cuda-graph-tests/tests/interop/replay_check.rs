@@ -232,9 +232,9 @@ cuda_graph_tests::cases![
     a_baked_in_scalar_is_found_in_the_first_buffer_that_differs,
     work_that_escapes_the_capture_is_found,
     a_tolerance_is_honoured_and_equal_nans_agree,
-    a_race_is_warned_of,
+        a_race_is_warned_of: Races,
     a_freed_allocation_behind_an_argument_stops_the_launch,
     an_allocation_from_a_pool_is_noted,
     a_check_that_would_compare_nothing_is_refused,
-    an_optimized_check_finds_a_false_range: NotUnderSanitizer,
+    an_optimized_check_finds_a_false_range: NotUnderSanitizer + Races,
 ];

@@ -12,8 +12,6 @@ mod names;
 mod operands;
 mod words;
 
-use std::fmt;
-
 use cuda_graph_ptx::ir::{self, Instruction, Location, Position, StatementKind, Text};
 use rustc_hash::FxHashMap;
 
@@ -25,19 +23,6 @@ use super::registers::{Reg, Row, members};
 use names::Names;
 pub use operands::initial_value;
 use words::Words;
-
-/// A statement that the interpreter cannot run.
-#[derive(Clone, Debug)]
-pub struct Unsupported {
-    statement: String,
-    line: u32,
-}
-
-impl fmt::Display for Unsupported {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` at PTX line {}", self.statement, self.line)
-    }
-}
 
 /// Its methods give `None` for what is not supported, or not valid.
 struct Decoder<'a> {
@@ -55,7 +40,7 @@ struct Decoder<'a> {
     site: Site,
 }
 
-pub fn kernel(library: &Library, item: usize) -> Result<Program, Unsupported> {
+pub fn kernel(library: &Library, item: usize) -> Program {
     let mut decoder = Decoder {
         library,
         program: Program {
@@ -71,31 +56,39 @@ pub fn kernel(library: &Library, item: usize) -> Result<Program, Unsupported> {
     };
     while let Some(&item) = decoder.items.get(decoder.program.functions.len()) {
         let function = library.function(item).expect("only definitions are listed");
-        decoder.function(item, function)?;
+        decoder.function(item, function);
     }
     let mut program = decoder.program;
     program.shared_end = program.shared_end.next_multiple_of(16);
-    Ok(program)
+    program
 }
 
 impl<'a> Decoder<'a> {
-    fn function(&mut self, item: usize, function: &'a ir::Function) -> Result<(), Unsupported> {
+    fn function(&mut self, item: usize, function: &'a ir::Function) {
         let first_step = self.program.steps.len();
         if first_step == 0 {
             self.program.name = function.name.clone();
         }
         (self.names, self.site) = (Names::new(item, function), Site::default());
         let signature = self.names.declare_signature(function);
-        let (parameters, results) = signature.ok_or_else(|| Unsupported {
-            statement: format!("the parameters of {}", function.name),
-            line: function.statements().first().map_or(0, |it| it.line),
-        })?;
+        let (parameters, results) = signature.unwrap_or_else(|| {
+            self.guard = None;
+            self.emit(Action::Unsupported(
+                format!("the parameters of {}", function.name).into(),
+            ));
+            Default::default()
+        });
         for statement in function.statements() {
             (self.site.line, self.guard) = (statement.line, None);
-            self.statement(&statement.kind).ok_or_else(|| Unsupported {
-                statement: Vec::from_iter(statement.kind.to_string().split_whitespace()).join(" "),
-                line: statement.line,
-            })?;
+            let start = self.program.steps.len();
+            if self.statement(&statement.kind).is_none() {
+                self.program.steps.truncate(start);
+                self.program.sites.truncate(start);
+                let text = statement.kind.to_string();
+                self.emit(Action::Unsupported(
+                    Vec::from_iter(text.split_whitespace()).join(" ").into(),
+                ));
+            }
         }
         self.guard = None;
         self.emit(Action::Return);
@@ -118,7 +111,6 @@ impl<'a> Decoder<'a> {
             parameters,
             results,
         });
-        Ok(())
     }
 
     fn statement(&mut self, statement: &'a StatementKind) -> Option<()> {

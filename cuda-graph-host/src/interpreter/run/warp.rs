@@ -173,6 +173,10 @@ impl<'a> Running<'_, 'a> {
                         .fault(CUresult::CUDA_ERROR_LAUNCH_FAILED, path, first, "trapped")
                         .deliberate());
                 }
+                Action::Unsupported(text) => {
+                    let cause = format_args!("needs `{text}`, which this driver cannot run");
+                    return Err(self.fault(CUresult::CUDA_ERROR_NOT_SUPPORTED, path, first, cause));
+                }
                 Action::Barrier(_) => {
                     self.divert(path, lanes, path.step, State::AtBarrier);
                     return Ok(());
