@@ -19,11 +19,13 @@
 
 pub mod analysis;
 mod error;
+mod flat;
 pub mod image;
 pub mod ir;
 mod lex;
 mod parse;
 mod print;
+mod refusal;
 pub mod rewrite;
 #[cfg(test)]
 mod tests;
@@ -31,4 +33,5 @@ mod verify;
 
 pub use error::Error;
 pub use parse::parse;
+use refusal::Refusal;
 pub use verify::verify;

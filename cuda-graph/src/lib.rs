@@ -49,6 +49,7 @@
 //! | Feature | Effect |
 //! |---|---|
 //! | `bindgen` (default) | Generates the driver's declarations from the installed `cuda.h`, in place of the checked-in copy. |
+//! | `compressed-fatbin` | Lets the optimizer use the PTX in compressed fatbins. |
 //! | `cudarc` | `from_cudarc` for contexts, streams, buffers and kernels, and `CudarcExt` for its launches. |
 //! | `dynamic-loading` | Loads the driver at run time. Where there is none, [`Context::new`] gives an error. |
 //! | `tracing` | Spans for capture, instantiation, updates and cache decisions. |

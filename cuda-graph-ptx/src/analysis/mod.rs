@@ -3,13 +3,19 @@
 //! One pass over the module resolves its names. After that, a question about a kernel visits only
 //! what the kernel can reach.
 
+pub(crate) mod accesses;
 mod entries;
-mod references;
+pub(crate) mod origins;
+pub(crate) mod polling;
+pub(crate) mod references;
 mod rereads;
+pub(crate) mod rounding;
 pub(crate) mod scope;
 pub(crate) mod symbols;
+pub(crate) mod uniformity;
 mod variables;
 
+pub use accesses::{Access, Accesses, Cause, Opaque, Source};
 pub(crate) use entries::entries;
 pub use entries::{Entry, Parameter};
 pub(crate) use rereads::rereads;
@@ -64,5 +70,14 @@ impl Analysis {
     pub fn variables(&self, kernel: &str) -> Option<Vec<VariableUse>> {
         let kernel = self.symbols.kernel(kernel)?;
         Some(variables::reached_from(&self.symbols, kernel))
+    }
+
+    /// What the kernel and its callees may do to the memory behind each of its parameters and
+    /// variables. `None` if the module defines no such kernel.
+    ///
+    /// As in C, an index is taken not to lead from one allocation into another, unless the kernel
+    /// makes that index from an address.
+    pub fn accesses(&self, kernel: &str) -> Option<Accesses> {
+        accesses::accesses(self, self.symbols.kernel(kernel)?)
     }
 }

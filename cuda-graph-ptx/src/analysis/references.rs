@@ -5,10 +5,10 @@ use super::symbols::{SymbolId, Symbols, Use};
 use crate::ir::{Function, Instruction, ItemKind, Operand, Space, StatementKind, Variable};
 
 /// Functions that the driver supplies, and that keep no state in the calling module.
-const STATELESS: [&str; 3] = ["vprintf", "__assertfail", "cudaGraphSetConditional"];
+pub(crate) const STATELESS: [&str; 3] = ["vprintf", "__assertfail", "cudaGraphSetConditional"];
 
 /// Functions that the driver supplies, which have state but know none of the module's variables.
-const HEAP: [&str; 2] = ["malloc", "free"];
+pub(crate) const HEAP: [&str; 2] = ["malloc", "free"];
 
 /// What marks a load as one side of a conversation between threads.
 const STRONG: [&str; 4] = ["volatile", "relaxed", "acquire", "mmio"];

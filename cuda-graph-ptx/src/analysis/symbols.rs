@@ -43,12 +43,12 @@ impl Symbol {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Storage {
-    pub(super) space: Space,
+    pub(crate) space: Space,
     /// Whether it holds state from one launch to the next.
     is_users: bool,
     /// 0 for dynamic shared memory.
-    pub(super) size: u64,
-    pub(super) alignment: u64,
+    pub(crate) size: u64,
+    pub(crate) alignment: u64,
 }
 
 impl Storage {

@@ -8,11 +8,12 @@
 //! could behave differently, or if not all the code that it can reach is known.
 
 use std::collections::HashMap;
-use std::fmt;
 
-use super::{extract::extract, hoisting, preamble};
+pub use super::Refusal;
+use super::{extract::extract, hoisting, kernel::allow_waits, preamble};
 use crate::analysis::symbols::{Symbol, Symbols, Use};
 use crate::analysis::{Analysis, rereads};
+use crate::flat::wait_text;
 use crate::ir::{Function, ItemKind, StatementKind};
 use crate::parse::{parse, parse_body};
 
@@ -23,7 +24,7 @@ pub const MAX_BYTES: usize = 64 << 20;
 pub(crate) const WAIT_VERSION: (u32, u32) = (7, 8);
 pub(crate) const WAIT_TARGET: u32 = 90;
 /// Code for earlier targets is compiled so that a warp's threads move in step, and may rely on it.
-const OLDEST_TARGET: u32 = 70;
+pub(super) const OLDEST_TARGET: u32 = 70;
 
 /// The special register that the loop around a wait tests. A user's declaration can hide it, and
 /// the assembler would then see a constant and remove the loop.
@@ -35,9 +36,10 @@ const PROLOGUE_NAMES: [&str; 4] = [LOOP_REGISTER, "%wait_size", "%wait_again", "
 const CLUSTER_ATTRIBUTES: [&str; 3] = ["explicitcluster", "reqnctapercluster", "blocksareclusters"];
 
 /// Where `griddepcontrol.launch_dependents`, which lets the next kernel start, goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Trigger {
     /// Nowhere: the next kernel starts as this one's blocks end.
+    #[default]
     None,
     /// Just before the wait.
     BeforeWait,
@@ -46,7 +48,7 @@ pub enum Trigger {
 }
 
 /// What is known of a kernel that can be made to wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Verdict {
     /// Whether it or a callee has a load marked `.nc`. The assembler takes such a load to read
@@ -55,47 +57,12 @@ pub struct Verdict {
     /// Whether it seems to go over the same memory more than once. It then leans on the L1 cache, which
     /// the start of the next kernel empties. This is a guess, fit only for choices of speed.
     pub rereads: bool,
+    /// Whether it reads constant memory. A copy reads the same bytes as global memory, with `.nc`,
+    /// which can be slower.
+    pub reads_constants: bool,
+    /// Whether it does so in a loop.
+    pub constants_in_loop: bool,
 }
-
-/// Why a kernel, or a whole module, is not rewritten.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    /// The text is longer than [`MAX_BYTES`].
-    TooLarge,
-    /// The module does not parse, or the kernel reaches a statement whose effect is not known.
-    NotUnderstood,
-    /// The module targets a GPU before sm_70.
-    OldTarget,
-    /// The module defines no kernel of that name.
-    NoSuchKernel,
-    /// It uses a variable, which a second module would not share.
-    UserGlobals,
-    /// It reads memory in a way that the assembler may move above any wait.
-    HoistedLoads,
-    /// It takes a function's address, calls through a pointer, or calls out of its module.
-    UnknownCall,
-    /// It must be launched in clusters.
-    Cluster,
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::TooLarge => return write!(f, "its PTX is over {} MiB", MAX_BYTES >> 20),
-            Self::NotUnderstood => "its PTX holds text that the editor does not understand",
-            Self::OldTarget => "its PTX targets a GPU before sm_70, whose warps run in step",
-            Self::NoSuchKernel => "its PTX defines no kernel of that name",
-            Self::UserGlobals => "it uses module variables, which an edited copy would not share",
-            Self::HoistedLoads => {
-                "it uses a texture, a surface or constant memory, which may be read before the wait"
-            }
-            Self::UnknownCall => "it uses a function pointer, or calls code outside its module",
-            Self::Cluster => "it runs in clusters",
-        })
-    }
-}
-
-impl std::error::Error for Refusal {}
 
 /// Parses and analyses a module, for a caller that needs no more of an error than a [`Refusal`].
 ///
@@ -138,6 +105,7 @@ pub fn verdict(analysis: &Analysis, kernel: &str) -> Result<Verdict, Refusal> {
     Ok(Verdict {
         has_nc_loads,
         rereads,
+        ..Verdict::default()
     })
 }
 
@@ -150,10 +118,7 @@ fn judge(function: &Function, symbol: &Symbol, symbols: &Symbols) -> Result<Verd
     {
         return Err(Refusal::UserGlobals);
     }
-    if CLUSTER_ATTRIBUTES
-        .iter()
-        .any(|it| function.attribute(it).is_some())
-    {
+    if needs_cluster(function) {
         return Err(Refusal::Cluster);
     }
     let mut has_nc_loads = false;
@@ -175,7 +140,13 @@ fn judge(function: &Function, symbol: &Symbol, symbols: &Symbols) -> Result<Verd
     Ok(Verdict {
         has_nc_loads,
         rereads: rereads(function),
+        ..Verdict::default()
     })
+}
+
+pub(super) fn needs_cluster(function: &Function) -> bool {
+    let mut attributes = CLUSTER_ATTRIBUTES.iter();
+    attributes.any(|it| function.attribute(it).is_some())
 }
 
 /// The text of a module that holds only `kernels`, each with the wait, and what they need.
@@ -203,10 +174,7 @@ pub fn add_waits<'a>(
     }
 
     let mut module = extract(analysis, &roots);
-    module.version = module.version.max(WAIT_VERSION);
-    if module.target.sm < WAIT_TARGET {
-        (module.target.sm, module.target.suffix) = (WAIT_TARGET, None);
-    }
+    allow_waits(&mut module);
     for item in &mut module.items {
         if let ItemKind::Function(function) = &mut item.kind
             && let Some(&verdict) = verdicts.get(&*function.name)
@@ -219,18 +187,7 @@ pub fn add_waits<'a>(
 
 /// Puts the wait and the trigger after a kernel's preamble.
 fn add_prologue(kernel: &mut Function, trigger: Trigger, verdict: Verdict) {
-    let plain = "griddepcontrol.wait;";
-    // The assembler does not move a `.nc` load up past a loop, and cannot tell that no launch has
-    // this size, which is quicker to read than `%smid`. The test comes first so that it overlaps
-    // with the kernel ahead. The scope keeps its names from clashing with the user's, or hiding them.
-    let looped = format!(
-        "{{ .reg .b32 %wait_size; .reg .pred %wait_again;
-            $L__wait: mov.u32 %wait_size, {LOOP_REGISTER};
-            setp.eq.u32 %wait_again, %wait_size, 0xffffffff;
-            {plain}
-            @%wait_again bra.uni $L__wait; }}"
-    );
-    let wait = if verdict.has_nc_loads { &looped } else { plain };
+    let wait = wait_text(verdict.has_nc_loads);
     let prologue = match trigger {
         Trigger::None => format!("{{ {wait} }}"),
         Trigger::BeforeWait => format!("{{ griddepcontrol.launch_dependents; {wait} }}"),

@@ -77,12 +77,13 @@ impl FullEdgeReason {
     pub(super) fn of(refusal: Refusal) -> Self {
         match refusal {
             Refusal::TooLarge => Self::TooLarge,
-            Refusal::NotUnderstood | Refusal::NoSuchKernel => Self::NotUnderstood,
+            Refusal::NoPtx => Self::NoPtx,
             Refusal::Cluster => Self::LaunchAttribute,
             Refusal::OldTarget => Self::OldTarget,
             Refusal::UserGlobals => Self::UserGlobals,
             Refusal::HoistedLoads => Self::HoistedLoads,
             Refusal::UnknownCall => Self::UnknownCall,
+            _ => Self::NotUnderstood,
         }
     }
 }

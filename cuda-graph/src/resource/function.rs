@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use cuda_graph_ptx::rewrite::wait::{self, Refusal, Trigger, Verdict};
 
-use super::jit::Ptx;
+use super::jit::{Ptx, Text};
 use crate::error::{Error, Result};
 use crate::order::Touch;
 use crate::raw::{Cluster, Geometry, Heap, Owner, RawFunction, RawModule};
@@ -29,7 +29,7 @@ pub(crate) struct Code {
 }
 
 impl Code {
-    pub(super) fn loaded(heap: &Arc<Heap>, module: RawModule, ptx: Option<String>) -> Arc<Self> {
+    pub(super) fn loaded(heap: &Arc<Heap>, module: RawModule, ptx: Option<Text>) -> Arc<Self> {
         Arc::new(Self {
             module: Some(module),
             _owner: None,
@@ -45,7 +45,7 @@ impl Code {
             module: None,
             _owner: Some(owner),
             heap: Arc::clone(heap),
-            ptx: ptx.map(Ptx::new),
+            ptx: ptx.map(Text::Plain).map(Ptx::new),
             exposed: true.into(),
             functions: Mutex::default(),
         })
@@ -189,6 +189,7 @@ impl Function {
         };
         match ptx.analysis().ok().and_then(|it| it.variables(&self.name)) {
             Some(uses) => (uses.iter().map(|it| touch(Some(&it.name), it.may_write))).collect(),
+            None if ptx.analysis().is_err_and(|it| it == Refusal::NoPtx) => Ok(Vec::new()),
             // Text that could not be read may use any.
             None => Ok(vec![touch(None, true)?]),
         }

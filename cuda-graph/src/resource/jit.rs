@@ -4,14 +4,21 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use cuda_graph_ptx::analysis::Analysis;
+use cuda_graph_ptx::image::EmbeddedPtx;
 use cuda_graph_ptx::rewrite::wait::{self, Refusal, Trigger};
 
 use crate::error::{Error, Result};
 use crate::raw::{Heap, RawModule};
 use crate::util::lock;
 
+/// PTX as it was loaded.
+pub(super) enum Text {
+    Plain(String),
+    Embedded(EmbeddedPtx),
+}
+
 pub(super) struct Ptx {
-    text: String,
+    text: Text,
     analysis: OnceLock<Result<Analysis, Refusal>>,
     /// By their text. Each holds one kernel, so that the text does not depend on the graph, and the
     /// driver's disk cache serves the next process.
@@ -19,7 +26,7 @@ pub(super) struct Ptx {
 }
 
 impl Ptx {
-    pub(super) fn new(text: String) -> Self {
+    pub(super) fn new(text: Text) -> Self {
         Self {
             text,
             analysis: OnceLock::new(),
@@ -27,9 +34,12 @@ impl Ptx {
         }
     }
 
-    /// The text is parsed when this is first asked for.
+    /// The text is unpacked and parsed when this is first asked for.
     pub(super) fn analysis(&self) -> Result<&Analysis, Refusal> {
-        let analysis = self.analysis.get_or_init(|| wait::read(&self.text));
+        let analysis = self.analysis.get_or_init(|| match &self.text {
+            Text::Plain(text) => wait::read(text),
+            Text::Embedded(packed) => wait::read(&packed.unpack()?),
+        });
         analysis.as_ref().map_err(|&refusal| refusal)
     }
 

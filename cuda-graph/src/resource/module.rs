@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cuda_graph_sys::{CUmodule, CUresult};
 
+use super::jit::Text;
 use super::{Code, Context};
 use crate::error::{Error, Result};
 use crate::raw::{self, RawModule};
@@ -22,8 +23,10 @@ pub struct Module {
 impl Context {
     /// Loads PTX, a cubin or a fatbin. This is allowed during a capture.
     ///
-    /// Prefer PTX: only then can [`Graph::optimize`](crate::Graph::optimize) start its kernels
-    /// early. The driver trusts the code inside a binary, as it does a kernel that you call.
+    /// Prefer PTX, or a fatbin that holds it: only then can
+    /// [`Graph::optimize`](crate::Graph::optimize) start its kernels early. A compressed fatbin
+    /// needs the `compressed-fatbin` feature for that. The driver trusts the code inside a binary,
+    /// as it does a kernel that you call.
     ///
     /// # Errors
     ///
@@ -44,11 +47,15 @@ impl Module {
         // SAFETY: `inspect` lets through only text, and binaries whose headers point inside them.
         let load = |bytes: &[u8]| unsafe { RawModule::load(heap, bytes) };
         let (raw, ptx) = match image::inspect(bytes).map_err(Error::invalid)? {
-            Image::Cubin(binary) | Image::Fatbin(binary) => (load(binary)?, None),
+            Image::Cubin(binary) => (load(binary)?, None),
+            Image::Fatbin(binary) => {
+                let ptx = image::embedded_ptx(binary, context.compute_capability());
+                (load(binary)?, ptx.map(Text::Embedded))
+            }
             Image::Ptx { text, version } => {
                 let raw = load(text.as_bytes())
                     .map_err(|error| explain_version(context, version, error))?;
-                (raw, Some(text))
+                (raw, Some(Text::Plain(text)))
             }
         };
         Ok(Self {

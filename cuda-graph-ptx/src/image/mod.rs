@@ -3,7 +3,11 @@
 //! `cuModuleLoadData` takes no length: it reads as far as the image's own headers say, or up to a
 //! NUL. These checks keep that inside the slice. They do not vouch for the machine code.
 
+mod fatbin;
+
 use std::fmt;
+
+pub use fatbin::{EmbeddedPtx, embedded_ptx};
 
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 const ELF_HEADER_SIZE: u64 = 64;
