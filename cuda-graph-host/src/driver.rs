@@ -57,6 +57,8 @@ pub struct Driver {
     pub memory: Memory,
     pub scheduler: Scheduler,
     pub scratch: Scratch,
+    /// What timing events read: the interpreter's steps, and a fixed number for each piece of work.
+    pub ticks: u64,
     /// While a test traces them, the ranges that kernels have touched, and whether they wrote.
     pub touched: Option<Vec<(Range<u64>, bool)>>,
     /// Handles that their owners never destroyed, and that a context's reset swept away.

@@ -18,6 +18,8 @@ pub struct Event {
     timing: bool,
     state: State,
     polls: Polls,
+    /// The driver's ticks when a record last ran.
+    stamp: u64,
 }
 
 impl Object for Event {
@@ -51,6 +53,7 @@ impl Driver {
             timing,
             state: State::Unrecorded,
             polls: Polls::default(),
+            stamp: 0,
         };
         Ok(self.events.insert(event))
     }
@@ -83,10 +86,22 @@ impl Driver {
             };
             self.events.get_mut(event)?.state = state;
         } else {
-            let tail = self.tail(target);
+            let mut tail = self.tail(target);
+            if tail.is_some() && self.events.get(event)?.timing {
+                tail = Some(self.submit(target, Task::Action(Action::Record(event)), Vec::new()));
+            } else {
+                self.stamp_event(event);
+            }
             self.events.get_mut(event)?.record(tail);
         }
         Ok(())
+    }
+
+    /// Notes the time of a record. The event may have been destroyed since it was queued.
+    pub fn stamp_event(&mut self, event: Handle) {
+        if let Ok(event) = self.events.get_mut(event) {
+            event.stamp = self.ticks;
+        }
     }
 
     pub fn wait_for_event(&mut self, stream: Handle, event: Handle, flags: u32) -> Outcome {
@@ -139,7 +154,8 @@ impl Driver {
         self.check_fault(device).and(answer)
     }
 
-    /// Always zero: nothing that runs here says how long a GPU would take.
+    /// A tick counts as a microsecond, so that work outweighs the host's calls as on a GPU. This
+    /// makes choices by time repeatable, and says nothing of how long a GPU would take.
     pub fn elapsed_time(&mut self, start: Handle, end: Handle) -> Outcome<f32> {
         let mut ready = true;
         for handle in [start, end] {
@@ -155,7 +171,8 @@ impl Driver {
             self.events.get(start)?.device == self.events.get(end)?.device,
             INVALID_HANDLE,
         )?;
-        require(ready, NOT_READY).map(|()| 0.0)
+        let ticks = self.events.get(end)?.stamp as i64 - self.events.get(start)?.stamp as i64;
+        require(ready, NOT_READY).map(|()| ticks as f32 / 1e3)
     }
 }
 

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 pub const USAGE: &str = "\
 usage: cargo xtask demo [--size N] [--dot FILE]
 
-  --size N     solve on N x N points, from 1 to 2048 (128 on a GPU, 48 without)
-  --dot FILE   write the optimized graph of the whole solve, for Graphviz";
+  --size N     solve on N x N points, from 1 to 2048 (128 on a GPU, 48 without);
+               multigrid rounds N up to a power of two (256 on a GPU, 32 without)
+  --dot FILE   write the optimized graph of the first solve, for Graphviz";
 
 /// The check in plain Rust takes minutes at this size, and eight times as long at twice it.
 const MAX_SIZE: u32 = 2048;

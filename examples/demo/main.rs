@@ -1,7 +1,11 @@
 //! Solves a 2-D Poisson problem by conjugate gradients. One step function runs eagerly, as a graph,
-//! as a loop on the device and optimized, and each result is checked against plain Rust.
+//! as a loop on the device and optimized, and each result is checked against plain Rust. Then it
+//! solves one by multigrid, with a graph that is also tuned.
 
 mod args;
+mod cycle;
+mod cycle_reference;
+mod multigrid;
 mod reference;
 mod solver;
 
@@ -49,12 +53,17 @@ fn demo(args: &Args) -> Result<(), BoxError> {
     if !on_gpu {
         println!("There is no GPU, so the kernels run on the CPU and nothing is timed.");
     }
+    conjugate_gradients(&mut stream, args, on_gpu)?;
+    multigrid::demo(&mut stream, args.size, on_gpu)
+}
+
+fn conjugate_gradients(stream: &mut Stream, args: &Args, on_gpu: bool) -> Result<(), BoxError> {
     let side = args.size.unwrap_or(if on_gpu { 128 } else { 48 });
     let problem = Problem::new(side);
-    let solver = Solver::new(&ctx, &problem)?;
+    let solver = Solver::new(stream.context(), &problem)?;
 
-    let step = capture(&mut stream, |q| solver.step(q))?.instantiate()?;
-    let whole = capture(&mut stream, |q| solver.whole_solve(q))?;
+    let step = capture(stream, |q| solver.step(q))?.instantiate()?;
+    let whole = capture(stream, |q| solver.whole_solve(q))?;
     let optimized = whole.try_clone()?.optimize()?;
     let report = optimized.report();
     if let Some(path) = &args.dot {
@@ -64,7 +73,7 @@ fn demo(args: &Args) -> Result<(), BoxError> {
     }
     let (whole, optimized) = (whole.instantiate()?, optimized.instantiate()?);
 
-    let stream = &stream;
+    let stream = &*stream;
     let variants: [(&str, &dyn Fn() -> Result<()>); 4] = [
         ("eager", &|| {
             solver.loop_on_host(stream, |mut stream| solver.step(&mut stream))

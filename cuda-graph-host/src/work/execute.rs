@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::{EARLY_START_TICKS, START_TICKS};
 use crate::driver::Driver;
 use crate::handle::Handle;
 use crate::interpreter::{self, Device, Launch};
@@ -95,6 +96,7 @@ impl Driver {
             device: function.device,
             surroundings,
         };
+        let start = self.scratch.clock;
         let trace = interpreter::run(&launch, &mut reach, &mut self.scratch).map_err(|fault| {
             // A kernel may mean to trap, and a GPU reports that too.
             match fault.is_deliberate {
@@ -102,6 +104,12 @@ impl Driver {
                 false => violation(fault.code, &fault.cause),
             }
         })?;
+        self.ticks += self.scratch.clock - start;
+        self.ticks += if trace.has_waited {
+            EARLY_START_TICKS
+        } else {
+            START_TICKS
+        };
         if launch.keeps_accesses {
             let footprint = Footprint::of_kernel(
                 Arc::clone(program),

@@ -20,6 +20,11 @@ use execute::Surroundings;
 use queue::Point;
 use replay::Replay;
 
+/// What starting a kernel, a copy or a fill adds to the clock of timing events.
+const START_TICKS: u64 = 10_000;
+/// The same for a kernel that waits for those before it, and so may have started early.
+const EARLY_START_TICKS: u64 = 7_000;
+
 /// One operation, the same in a stream and in a graph.
 #[derive(Clone)]
 pub enum Action {
@@ -30,8 +35,9 @@ pub enum Action {
     Host(Callback),
     Allocate(Arc<Reservation>),
     Free(Arc<Reservation>),
-    /// Only in graphs, as is `Wait`.
+    /// In a stream, only that of a timing event.
     Record(Handle),
+    /// Only in graphs.
     Wait(Handle),
 }
 
@@ -109,13 +115,16 @@ impl Driver {
         surroundings: &mut Surroundings,
     ) -> Outcome<Progress> {
         match action {
-            Action::Empty | Action::Record(_) | Action::Wait(_) => {}
+            Action::Empty | Action::Wait(_) => {}
+            Action::Record(event) => self.stamp_event(*event),
             Action::Kernel(kernel) => self.run_kernel(kernel, surroundings)?,
             Action::Copy(transfer) => {
+                self.ticks += START_TICKS;
                 transfer.run(&self.memory)?;
                 surroundings.footprint = surroundings.is_watched.then(|| transfer.footprint());
             }
             Action::Fill(fill) => {
+                self.ticks += START_TICKS;
                 fill.run(&self.memory)?;
                 surroundings.footprint = surroundings.is_watched.then(|| fill.footprint());
             }

@@ -197,6 +197,7 @@ impl Replay {
                     _ => None,
                 },
                 StepKind::Action(Action::Record(event)) => {
+                    driver.stamp_event(*event);
                     self.records
                         .entry(*event)
                         .and_modify(|remaining| *remaining -= 1);

@@ -67,8 +67,13 @@ pub(crate) struct Origins<'a> {
 }
 
 impl<'a> Origins<'a> {
-    pub(crate) fn new(flow: &'a Flow<'a>, symbols: &'a Symbols, parameters: &'a [Variable]) -> Self {
-        let rank = |definers: &Vec<usize>| [Rank::Address, Rank::Any][usize::from(definers.is_empty())];
+    pub(crate) fn new(
+        flow: &'a Flow<'a>,
+        symbols: &'a Symbols,
+        parameters: &'a [Variable],
+    ) -> Self {
+        let rank =
+            |definers: &Vec<usize>| [Rank::Address, Rank::Any][usize::from(definers.is_empty())];
         let mut origins = Self {
             flow,
             symbols,
@@ -95,7 +100,10 @@ impl<'a> Origins<'a> {
 
     /// The bits that `base` of an address may be from.
     pub(crate) fn of_base(&self, base: Option<&str>) -> Set {
-        let origin = base.and_then(id).map(|id| self.values[id]).unwrap_or_default();
+        let origin = base
+            .and_then(id)
+            .map(|id| self.values[id])
+            .unwrap_or_default();
         match origin.all() & !(MIXED | SHRUNK) {
             0 => UNKNOWN,
             set => set,
@@ -113,7 +121,8 @@ impl<'a> Origins<'a> {
     }
 
     pub(crate) fn of_values(&self, ids: &[usize]) -> Origin {
-        ids.iter().fold(Origin::default(), |all, &id| all | self.values[id])
+        ids.iter()
+            .fold(Origin::default(), |all, &id| all | self.values[id])
     }
 
     /// The bits of the sources that are in `list`, or else of those that are not.
@@ -149,12 +158,18 @@ impl<'a> Origins<'a> {
             };
             (self.values[id].sure, self.ranks[id]) = (sure, Rank::Address);
         }
-        for node in flow.nodes.iter().filter(|it| it.instruction.opcode == "cvta") {
+        for node in flow
+            .nodes
+            .iter()
+            .filter(|it| it.instruction.opcode == "cvta")
+        {
             let load = node.inputs.first().and_then(|&id| flow.definition(id));
             if let Some(load) = load
                 && let Some((index, start)) = flow.parameter(load)
                 && let Some(results) = load.operands.first().map(elements)
-                && let Some(lane) = results.iter().position(|it| id_of(it) == Some(node.inputs[0]))
+                && let Some(lane) = results
+                    .iter()
+                    .position(|it| id_of(it) == Some(node.inputs[0]))
                 && kinds::bits(load) == 64
             {
                 let offset = start.saturating_add(8 * lane as u64);
@@ -163,9 +178,14 @@ impl<'a> Origins<'a> {
             }
         }
         let is_indexed = |it: &Node<'_>| {
-            kinds::space(it.instruction) == Some(Space::Param) && flow.parameter(it.instruction).is_none()
+            kinds::space(it.instruction) == Some(Space::Param)
+                && flow.parameter(it.instruction).is_none()
         };
-        if flow.nodes.iter().any(|it| is_load(it.instruction) && is_indexed(it)) {
+        if flow
+            .nodes
+            .iter()
+            .any(|it| is_load(it.instruction) && is_indexed(it))
+        {
             let mut room = MOST_BYTES;
             // The parameters are the first names.
             for index in (0..self.parameters.len()).filter(|&index| flow.is_exposed[index]) {
@@ -193,7 +213,9 @@ impl<'a> Origins<'a> {
 
     fn rank_of(&self, operand: &Operand) -> Rank {
         match operand {
-            Operand::Name(name) | Operand::Offset(name, _) => id(name).map_or(Rank::Any, |id| self.ranks[id]),
+            Operand::Name(name) | Operand::Offset(name, _) => {
+                id(name).map_or(Rank::Any, |id| self.ranks[id])
+            }
             _ => Rank::Any,
         }
     }
@@ -208,7 +230,9 @@ impl<'a> Origins<'a> {
             ("ld" | "ldu", [results, ..]) => match (self.flow.parameter(it), node.cell) {
                 (Some((index, start)), _) => {
                     let mut lanes = 0..elements(results).len() as u64;
-                    match lanes.all(|lane| self.field(index, start.saturating_add(8 * lane)).sure != 0) {
+                    match lanes
+                        .all(|lane| self.field(index, start.saturating_add(8 * lane)).sure != 0)
+                    {
                         true => Rank::Address,
                         false => Rank::Wide,
                     }
@@ -218,7 +242,9 @@ impl<'a> Origins<'a> {
                 (None, None) => Rank::Wide,
             },
             ("cvta", _) => Rank::Address,
-            ("mov", [Operand::Name(_), from]) | ("st", [_, from]) | ("sub", [_, from, _]) => self.rank_of(from),
+            ("mov", [Operand::Name(_), from]) | ("st", [_, from]) | ("sub", [_, from, _]) => {
+                self.rank_of(from)
+            }
             ("mad", [_, _, _, from]) => self.rank_of(from),
             ("add", [_, a, b]) => self.rank_of(a).max(self.rank_of(b)),
             ("selp", [_, a, b, _]) => self.rank_of(a).min(self.rank_of(b)),
@@ -244,7 +270,9 @@ impl<'a> Origins<'a> {
         for &output in &node.outputs {
             let mut origin = common;
             if let (Some((index, start)), Some(results)) = (parameter, it.operands.first()) {
-                let lane = elements(results).iter().position(|it| id_of(it) == Some(output));
+                let lane = elements(results)
+                    .iter()
+                    .position(|it| id_of(it) == Some(output));
                 let offset = lane.unwrap_or(0) as u64 * u64::from(bits / 8);
                 origin = self.field(index, start.saturating_add(offset));
                 if bits > 64 {
@@ -314,11 +342,17 @@ fn sum(a: (Origin, Rank), b: (Origin, Rank)) -> Origin {
 
 impl Origin {
     fn sure(sure: Set) -> Self {
-        Self { sure, ..Self::default() }
+        Self {
+            sure,
+            ..Self::default()
+        }
     }
 
     fn wide(wide: Set) -> Self {
-        Self { wide, ..Self::default() }
+        Self {
+            wide,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn all(self) -> Set {
@@ -334,11 +368,19 @@ impl Origin {
     }
 
     fn narrowed(self) -> Self {
-        Self { wide: 0, narrow: self.narrow | self.wide, ..self }
+        Self {
+            wide: 0,
+            narrow: self.narrow | self.wide,
+            ..self
+        }
     }
 
     fn widened(self) -> Self {
-        Self { wide: self.narrow | self.wide, narrow: 0, ..self }
+        Self {
+            wide: self.narrow | self.wide,
+            narrow: 0,
+            ..self
+        }
     }
 
     fn scaled(self) -> Self {

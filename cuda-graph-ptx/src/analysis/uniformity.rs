@@ -31,14 +31,22 @@ struct Value {
 
 impl Value {
     fn same(among: Among) -> Self {
-        Self { whole: among, high: among, low: Low::Any }
+        Self {
+            whole: among,
+            high: among,
+            low: Low::Any,
+        }
     }
 
     fn join(self, other: Self) -> Self {
         Self {
             whole: self.whole.max(other.whole),
             high: self.high.max(other.high),
-            low: if self.low == other.low { self.low } else { Low::Any },
+            low: if self.low == other.low {
+                self.low
+            } else {
+                Low::Any
+            },
         }
     }
 }
@@ -47,8 +55,15 @@ impl Value {
 /// the caller bounds the blocks.
 pub(crate) fn paths(flow: &Flow<'_>, shape: [u32; 3]) -> Vec<Among> {
     let blocks = &flow.flat.blocks;
-    let unwritten = Value { low: Low::Zero, ..Value::same(Among::Block) };
-    let mut state = State { flow, shape, values: vec![unwritten; flow.len()] };
+    let unwritten = Value {
+        low: Low::Zero,
+        ..Value::same(Among::Block)
+    };
+    let mut state = State {
+        flow,
+        shape,
+        values: vec![unwritten; flow.len()],
+    };
     let meeting_points = control::meeting_points(flow.flat);
     let mut paths = vec![Among::Block; blocks.len()];
     let mut branches = paths.clone();
@@ -63,9 +78,11 @@ pub(crate) fn paths(flow: &Flow<'_>, shape: [u32; 3]) -> Vec<Among> {
                 continue;
             }
             changed = true;
-            let (mut seen, mut pending) = (vec![false; blocks.len()], block.end.successors().to_vec());
+            let (mut seen, mut pending) =
+                (vec![false; blocks.len()], block.end.successors().to_vec());
             while let Some(next) = pending.pop() {
-                if Some(next) != meeting_points[index] && !std::mem::replace(&mut seen[next], true) {
+                if Some(next) != meeting_points[index] && !std::mem::replace(&mut seen[next], true)
+                {
                     paths[next] = paths[next].max(among);
                     pending.extend(blocks[next].end.successors());
                 }
@@ -83,11 +100,18 @@ struct State<'a> {
 
 impl State<'_> {
     fn update(&mut self, node: &Node<'_>, path: Among) -> bool {
-        let guard = node.instruction.guard.as_ref().and_then(|it| id(&it.predicate));
+        let guard = node
+            .instruction
+            .guard
+            .as_ref()
+            .and_then(|it| id(&it.predicate));
         // Threads that do not come here keep an older value.
         let path = guard.map_or(path, |id| path.max(self.values[id].whole));
         let result = self.result(node);
-        let result = result.join(Value { low: result.low, ..Value::same(path) });
+        let result = result.join(Value {
+            low: result.low,
+            ..Value::same(path)
+        });
         let mut changed = false;
         for &id in &node.outputs {
             let joined = self.values[id].join(result);
@@ -100,7 +124,11 @@ impl State<'_> {
         let it = node.instruction;
         let sources = kinds::split(it).1;
         let all = sources.iter().map(|source| self.of(source).whole).max();
-        let all = node.cell.map(|cell| self.values[cell].whole).max(all).unwrap_or(Among::Block);
+        let all = node
+            .cell
+            .map(|cell| self.values[cell].whole)
+            .max(all)
+            .unwrap_or(Among::Block);
         let is_integer = !kinds::is_float(it) && !it.has("sat") && !it.has("hi") && !it.has("cc");
         let sum = |a: Value, b: Value| match (a.low, b.low) {
             // No carry leaves the lowest bits.
@@ -115,12 +143,18 @@ impl State<'_> {
         let has = |tests: [&str; 4]| tests.iter().any(|test| it.has(test));
         match (it.opcode, sources) {
             ("mov", [from @ (Operand::Name(_) | Operand::Component(..) | Operand::Number(_))])
-                if node.outputs.len() == 1 => self.of(from),
+                if node.outputs.len() == 1 =>
+            {
+                self.of(from)
+            }
             ("cvt", [from]) if is_integer => self.of(from),
             ("add", [a, b]) if is_integer => sum(self.of(a), self.of(b)),
             ("mad", [a, b, c]) if is_integer => sum(product(self.of(a), self.of(b)), self.of(c)),
             ("mul", [a, b]) if is_integer => product(self.of(a), self.of(b)),
-            ("shl", [_, count]) if literal(count) >= Some(5) => Value { low: Low::Zero, ..Value::same(all) },
+            ("shl", [_, count]) if literal(count) >= Some(5) => Value {
+                low: Low::Zero,
+                ..Value::same(all)
+            },
             ("shr", [a, count]) if literal(count) >= Some(5) => Value::same(self.of(a).high),
             ("and", [a, mask]) if is_round(mask, 0) => Value::same(self.of(a).high),
             ("div", [a, by]) if is_round(by, 0) && it.has("u32") => Value::same(self.of(a).high),
@@ -132,10 +166,14 @@ impl State<'_> {
                 Value::same(self.of(a).high)
             }
             ("bar" | "barrier", _) => Value::same(Among::Block),
-            ("vote", [_, mask]) if literal(mask).is_some_and(|it| it as u32 == u32::MAX) => Value::same(Among::Warp),
+            ("vote", [_, mask]) if literal(mask).is_some_and(|it| it as u32 == u32::MAX) => {
+                Value::same(Among::Warp)
+            }
             // Each thread has its own local memory at one address.
             _ if node.cell == Some(self.flow.pool) => Value::same(Among::Thread),
-            _ if kinds::is_pure(it) || kinds::is_plain_load(it) || it.opcode == "st" => Value::same(all),
+            _ if kinds::is_pure(it) || kinds::is_plain_load(it) || it.opcode == "st" => {
+                Value::same(all)
+            }
             _ => Value::same(Among::Thread),
         }
     }
@@ -154,8 +192,15 @@ impl State<'_> {
                 "%tid" if self.shape[axis] == 1 => return round(true),
                 "%tid" if axis > 0 && fills_warps => return Value::same(Among::Warp),
                 "%tid" if fills_warps || self.shape[1..] == [1, 1] => {
-                    let high = if self.shape[0] <= 32 { Among::Block } else { Among::Warp };
-                    return Value { high, ..Value::same(Among::Thread) };
+                    let high = if self.shape[0] <= 32 {
+                        Among::Block
+                    } else {
+                        Among::Warp
+                    };
+                    return Value {
+                        high,
+                        ..Value::same(Among::Thread)
+                    };
                 }
                 _ => {}
             }

@@ -12,6 +12,7 @@ mod steps;
 mod styles;
 mod sweep;
 mod timing;
+mod tuning;
 mod variant;
 mod workloads;
 
@@ -97,6 +98,11 @@ impl Options {
             None => Ok(()),
         }
     }
+}
+
+/// Whether the command line selects a part of a workload.
+fn is_selected(name: &str) -> bool {
+    Options::parse(env::args().skip(1)).is_ok_and(|options| options.selects(name))
 }
 
 fn main() -> ExitCode {

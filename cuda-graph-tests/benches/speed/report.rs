@@ -5,7 +5,16 @@ use std::fmt::{self, Write};
 use crate::results::{Figure, Results, Target, Verdict};
 use crate::styles;
 
-const VARIANTS: [&str; 6] = ["eager", "raw", "cudarc", "pytorch", "graph", "optimized"];
+const VARIANTS: [&str; 8] = [
+    "eager",
+    "raw",
+    "cudarc",
+    "pytorch",
+    "graph",
+    "optimized",
+    "merged",
+    "tuned",
+];
 
 /// A line of a Markdown table.
 pub fn row(cells: impl IntoIterator<Item = impl fmt::Display>) -> String {

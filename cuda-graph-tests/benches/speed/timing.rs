@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode};
+use cuda_graph_tests::host_driver;
 
 use crate::Outcome;
 use crate::mute::Mute;
@@ -103,7 +104,9 @@ impl<'v, 'a> Rounds<'v, 'a> {
 fn replays_in_a_batch(variant: &mut Variant<'_>) -> Outcome<u32> {
     const BATCH: Duration = Duration::from_millis(5);
     let one = variant.batch(1)?.total;
-    Ok((BATCH.div_duration_f64(one) as u32).clamp(8, 200))
+    // The host driver interprets each kernel, and its times count for nothing.
+    let most = if host_driver::is_present() { 1 } else { 200 };
+    Ok((BATCH.div_duration_f64(one) as u32).max(8).min(most))
 }
 
 /// Times the variants, unless the rig only checks.
@@ -123,10 +126,15 @@ pub fn time(
     let (mut rounds, start) = (Rounds::new(measure, variants)?, Instant::now());
     rounds.play()?;
     let first = start.elapsed();
-    let is_slow = rig.size(first > LONGEST_ROUND, matches!(measure, Measure::LongHost));
+    // A rehearsal takes both ways, and the short one where kernels are interpreted at length.
+    let is_slow = rig.size(
+        first > LONGEST_ROUND,
+        !matches!(measure, Measure::Host { .. }),
+    );
     let counted = if is_slow {
         // Criterion has no way to take fewer samples.
-        let count = (SLOW_MEASUREMENT.div_duration_f64(first) as usize).clamp(1, SAMPLES);
+        let count =
+            (SLOW_MEASUREMENT.div_duration_f64(first) as usize).clamp(1, rig.size(SAMPLES, 1));
         (0..count).try_for_each(|_| rounds.play().map(drop))?;
         let workload = subject.0;
         results.note(format!("`{workload}` is slow, and had {count} rounds"));

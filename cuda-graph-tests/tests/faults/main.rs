@@ -9,6 +9,7 @@ mod pieces;
 mod resources;
 mod sweep;
 mod trial;
+mod tuning;
 mod updates;
 
 fn main() -> std::process::ExitCode {
@@ -16,6 +17,7 @@ fn main() -> std::process::ExitCode {
         resources::cases(),
         graphs::cases(),
         updates::cases(),
+        tuning::cases(),
         engine::cases(),
     ]);
     sweep::print_total();

@@ -107,7 +107,7 @@ fn streams_of_each_kind_hand_work_over_by_events() {
         }
         t.attempt(|| end.synchronize())?;
         assert!(t.attempt(|| end.is_complete())? && t.attempt(|| urgent.is_idle())?);
-        assert_eq!(t.attempt(|| end.elapsed_since(&start))?, Duration::ZERO);
+        assert!(t.attempt(|| end.elapsed_since(&start))? > Duration::ZERO);
         assert_eq!(t.attempt(|| t.stream.read(&t.scratch))?, [3; 4]);
         Ok(())
     });

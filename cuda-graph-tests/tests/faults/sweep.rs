@@ -19,14 +19,21 @@ const WAYS: [(CUresult, Reaction); 2] = [
 static POINTS: AtomicUsize = AtomicUsize::new(0);
 
 pub fn sweep(scenario: impl Fn(&Trial) -> Result<()>) {
-    print!("{} points ", count_points("", &scenario));
+    print!("{} points ", count_points("", 1, &scenario));
+}
+
+/// Fails only one call in `stride`.
+pub fn sweep_sparsely(stride: usize, scenario: impl Fn(&Trial) -> Result<()>) {
+    print!("{} points ", count_points("", stride, &scenario));
 }
 
 /// Sweeps `scenario` for each of `pieces`.
 pub fn sweep_each(pieces: &[Piece], scenario: impl Fn(&Trial, Piece) -> Result<()>) {
-    let points = pieces
-        .iter()
-        .map(|&piece| count_points(&format!(" of {piece:?}"), &|trial| scenario(trial, piece)));
+    let points = pieces.iter().map(|&piece| {
+        count_points(&format!(" of {piece:?}"), 1, &|trial| {
+            scenario(trial, piece)
+        })
+    });
     print!("{} points ", points.sum::<usize>());
 }
 
@@ -40,8 +47,12 @@ pub fn print_total() {
     }
 }
 
-fn count_points(about: &str, scenario: &dyn Fn(&Trial) -> Result<()>) -> usize {
-    let stride = if under_sanitizer() { 29 } else { 1 };
+fn count_points(about: &str, stride: usize, scenario: &dyn Fn(&Trial) -> Result<()>) -> usize {
+    let stride = if under_sanitizer() {
+        29 * stride
+    } else {
+        stride
+    };
     let is_reached = |&call: &u32| {
         let reached = WAYS.map(|(code, reaction)| {
             let fault = Fault {

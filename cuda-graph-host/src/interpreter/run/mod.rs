@@ -83,7 +83,7 @@ type Outcome<T = ()> = Result<T, Box<Fault>>;
 #[derive(Default)]
 pub struct Scratch {
     /// In ns. It counts steps and sleeps, and never the host's time.
-    clock: u64,
+    pub clock: u64,
     register_files: Vec<Vec<Row>>,
     accesses: Log,
 }

@@ -89,7 +89,7 @@ impl Decode {
         };
         let vector = |len| rig.buffer::<f32>(len);
         let mut layers = Vec::new();
-        for _ in 0..rig.size(30, 2) {
+        for _ in 0..rig.size(30, 1) {
             let (q, kv, gate) = (WIDTH * WIDTH, KV_WIDTH * WIDTH, HIDDEN * WIDTH);
             let (qkv, gate_up) = (matrix(q + 2 * kv)?, matrix(2 * gate)?);
             let (keys, values) = (vector(POSITIONS * KV_WIDTH)?, vector(POSITIONS * KV_WIDTH)?);

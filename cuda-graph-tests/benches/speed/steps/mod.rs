@@ -3,6 +3,7 @@
 pub mod adam;
 pub mod bumps;
 pub mod decode;
+pub mod multigrid;
 pub mod shifts;
 pub mod solver;
 

@@ -1,18 +1,22 @@
 //! One row of `styles`: a step, timed as a plain capture and optimized.
 
+use std::env;
+
 use cuda_graph::{Buffer, CaptureMode, Enqueue, Graph, Launch, Op, OptimizeOptions, Out, Result};
 use cuda_graph_tests::host_driver;
 
-use crate::Outcome;
 use crate::results::Results;
 use crate::rig::Rig;
 use crate::steps::as_graph;
 use crate::timing::{Measure, Rounds};
 use crate::variant::Variant;
+use crate::{Outcome, tuning};
 
 /// The same graph differs by a few percent from one exec to another, so each variant pools several.
 const EXECS: usize = 3;
 const ROUNDS: usize = 3;
+/// If this is set, every row is also tuned, which takes minutes.
+const TUNE_ALL: &str = "CUDA_GRAPH_BENCH_TUNE_STYLES";
 
 pub struct Row<'a> {
     /// Such as `chain/items`.
@@ -54,6 +58,17 @@ impl Row<'_> {
             return Err(format!("{name}: its output is all alike, so it checks nothing").into());
         } else if self.bits_after(rig, &mut variants[1])? != plain {
             return Err(format!("{name}: the optimized graph gives other bits").into());
+        }
+        // Tiny graphs are the hardest to time, and so to tune.
+        let is_tiny = self.family.starts_with("three/") && [1, 128].contains(&self.blocks);
+        if is_tiny || env::var_os(TUNE_ALL).is_some() {
+            let tuned = tuning::tune(rig, name, capture()?.optimize_with(self.options)?)?;
+            for _ in 0..EXECS {
+                variants.push(rig.replay((name, "tuned"), tuned.try_clone()?)?);
+            }
+            if self.bits_after(rig, &mut variants[2 * EXECS])? != plain {
+                return Err(format!("{name}: the tuned graph gives other bits").into());
+            }
         }
         if rig.is_timing() {
             let mut rounds = Rounds::new(Measure::Replay, &mut variants)?;

@@ -1,4 +1,4 @@
-//! The table of all rows, and the two targets over them.
+//! The table of all rows, and the targets over them.
 
 use std::collections::BTreeSet;
 
@@ -39,6 +39,17 @@ pub fn judge(results: &mut Results) {
     if let Some(least) = gains.iter().min_by(|a, b| a.ratio.total_cmp(&b.ratio)) {
         let quantity = format!("graph / optimized, the least of {} rows", gains.len());
         results.judge(least.name, &quantity, least.ratio, AtLeast(0.97));
+    }
+    let tuned = |it: &Gain| {
+        Some((
+            it.name,
+            results.quotient((it.name, "graph"), (it.name, "tuned"))?,
+        ))
+    };
+    let tuned = Vec::from_iter(gains.iter().filter_map(tuned));
+    if let Some(&(name, least)) = tuned.iter().min_by(|a, b| a.1.total_cmp(&b.1)) {
+        let quantity = format!("graph / tuned, the least of {} rows", tuned.len());
+        results.judge(name, &quantity, least, AtLeast(0.99));
     }
     let small = Vec::from_iter(
         gains

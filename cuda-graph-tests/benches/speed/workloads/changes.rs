@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use cuda_graph::{CaptureMode, Enqueue, Result, StreamHandle};
+use cuda_graph::{CaptureMode, Enqueue, GraphExec, Result, StreamHandle};
 use cuda_graph_sys as sys;
 use cuda_graph_tests::raw;
 
@@ -13,6 +13,7 @@ use crate::rig::Rig;
 use crate::steps::Step;
 use crate::steps::bumps::{Bumps, LEN};
 use crate::timing::{Measure, time};
+use crate::tuning::merging;
 use crate::variant::check;
 
 const CHANGED: usize = 30;
@@ -75,7 +76,18 @@ pub fn update(rig: &Rig, results: &mut Results) -> Outcome {
     for buffer in bumps.targets() {
         ops.push((capture.enqueue(bumps.op(buffer, LEN))?, buffer));
     }
-    let (mut exec, length) = (capture.end()?.instantiate()?, Length::default());
+    let graph = capture.end()?;
+    let merged = graph.try_clone()?.optimize_with(merging())?.instantiate()?;
+    let setting = |variant, mut exec: GraphExec| {
+        let (length, ops, bumps) = (Length::default(), &ops, &bumps);
+        rig.variant((name, variant), move || {
+            let len = length.next();
+            for &(id, buffer) in &ops[..CHANGED] {
+                exec.set(id, bumps.op(buffer, len))?;
+            }
+            exec.launch(&rig.stream)
+        })
+    };
 
     let mut variants = [
         rig.raw.variant((name, "raw"), || {
@@ -88,17 +100,13 @@ pub fn update(rig: &Rig, results: &mut Results) -> Outcome {
             }
             raw.launch(&raw_exec);
         }),
-        rig.variant((name, "graph"), || {
-            let len = length.next();
-            for &(id, buffer) in &ops[..CHANGED] {
-                exec.set(id, bumps.op(buffer, len))?;
-            }
-            exec.launch(&rig.stream)
-        }),
+        setting("merged", merged),
+        setting("graph", graph.instantiate()?),
     ];
     check(rig, &Changing::new(&bumps), &mut variants)?;
     time(rig, results, Measure::Host { batch: 1 }, &mut variants)?;
     results.ratio(name, ["graph", "raw"], Target::AtMost(1.3));
+    results.ratio(name, ["merged", "graph"], Target::AtMost(1.5));
     Ok(())
 }
 
@@ -106,7 +114,17 @@ pub fn refresh(rig: &Rig, results: &mut Results) -> Outcome {
     let (name, bumps) = ("refresh", Bumps::new(rig, 1, rig.size(400, 40))?);
     let (raw, raw_length) = (RawBumps::new(&rig.raw, &bumps), Length::default());
     let raw_exec = raw.capture().instantiate();
-    let (mut exec, step) = (rig.capture(&bumps)?.instantiate()?, Changing::new(&bumps));
+    let merged = rig
+        .capture(&bumps)?
+        .optimize_with(merging())?
+        .instantiate()?;
+    let refreshing = |variant, mut exec: GraphExec| {
+        let step = Changing::new(&bumps);
+        rig.variant((name, variant), move || {
+            exec.refresh(|q| step.enqueue(q))?;
+            exec.launch(&rig.stream)
+        })
+    };
     let mut variants = [
         rig.raw.variant((name, "raw"), || {
             raw.shorten(CHANGED, raw_length.next());
@@ -117,13 +135,12 @@ pub fn refresh(rig: &Rig, results: &mut Results) -> Outcome {
             });
             raw.launch(&raw_exec);
         }),
-        rig.variant((name, "graph"), || {
-            exec.refresh(|q| step.enqueue(q))?;
-            exec.launch(&rig.stream)
-        }),
+        refreshing("merged", merged),
+        refreshing("graph", rig.capture(&bumps)?.instantiate()?),
     ];
     check(rig, &Changing::new(&bumps), &mut variants)?;
     time(rig, results, Measure::Host { batch: 1 }, &mut variants)?;
     results.ratio(name, ["raw", "graph"], Target::AtLeast(4.0));
+    results.ratio(name, ["merged", "graph"], Target::AtMost(1.5));
     Ok(())
 }

@@ -13,6 +13,7 @@ mod scale;
 use crate::Outcome;
 use crate::results::Results;
 use crate::rig::Rig;
+use crate::tuning::COMPILE;
 
 pub struct Workload {
     /// What filters match. Workloads that are compared with each other run together.
@@ -36,15 +37,17 @@ pub const ALL: &[Workload] = &[
     workload(&["update"], changes::update),
     workload(&["refresh"], changes::refresh),
     workload(&["cache-launch", "cache-hit", "cache-lookup"], cache::hit),
-    workload(&["chain"], gain::chain),
-    workload(&["wide"], gain::wide),
-    workload(&["adam-small"], gain::adam_small),
+    workload(&["chain", COMPILE], gain::chain),
+    workload(&["wide", COMPILE], gain::wide),
+    workload(&["adam-small", COMPILE], gain::adam_small),
     workload(&["adam-large"], gain::adam_large),
-    workload(&["decode"], gain::decode),
+    workload(&["multigrid", COMPILE], gain::multigrid),
+    workload(&["decode", COMPILE], gain::decode),
     workload(&["decode-fused"], gain::decode_fused),
     workload(&["large"], gain::large),
     workload(&["solver", "solver-loop"], gain::solver),
     workload(&["scale-10k", "scale-100k"], scale::scale),
+    workload(&["scale-merged-10k", "scale-merged-100k"], scale::merged),
     workload(&["race-check"], scale::race_check),
     workload(&["growth"], growth::growth),
 ];

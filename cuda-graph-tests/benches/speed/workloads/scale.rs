@@ -3,17 +3,18 @@
 use std::cell::RefCell;
 use std::time::Instant;
 
-use cuda_graph::{Graph, GraphExec};
+use cuda_graph::{Graph, GraphExec, OptimizeOptions};
 
 use crate::results::{Results, Target::AtMost};
 use crate::rig::Rig;
 use crate::steps::bumps::Bumps;
-use crate::timing::{Measure, time};
+use crate::timing::{Measure, Rounds, time};
+use crate::tuning::merging;
 use crate::variant::{Key, Variant, check};
 use crate::{Outcome, heap};
 
-const SMALL: Key = ("scale-10k", "optimized");
-const LARGE: Key = ("scale-100k", "optimized");
+/// Few, since each takes a second or so.
+const MERGED_ROUNDS: usize = 3;
 
 fn chains(rig: &Rig, nodes: usize) -> Outcome<Bumps> {
     let (nodes, depth) = rig.size((nodes, 125), (nodes / 500, 5));
@@ -27,10 +28,10 @@ fn validate(graph: &Graph) -> Outcome {
     }
 }
 
-fn build(rig: &Rig, bumps: &Bumps) -> Outcome<GraphExec> {
+fn build(rig: &Rig, bumps: &Bumps, options: OptimizeOptions) -> Outcome<GraphExec> {
     let graph = rig.capture(bumps)?;
     validate(&graph)?;
-    Ok(graph.optimize()?.instantiate()?)
+    Ok(graph.optimize_with(options)?.instantiate()?)
 }
 
 /// Builds an exec, and destroys it outside the timed part.
@@ -38,10 +39,11 @@ fn builder<'a>(
     rig: &'a Rig,
     key: Key,
     bumps: &'a Bumps,
+    options: OptimizeOptions,
     built: &'a RefCell<Option<GraphExec>>,
 ) -> Variant<'a> {
-    let run = || {
-        built.replace(Some(build(rig, bumps)?));
+    let run = move || {
+        built.replace(Some(build(rig, bumps, options)?));
         Ok(())
     };
     Variant::new(key, run, || {
@@ -51,11 +53,44 @@ fn builder<'a>(
 }
 
 pub fn scale(rig: &Rig, results: &mut Results) -> Outcome {
+    let keys = [("scale-10k", "optimized"), ("scale-100k", "optimized")];
+    both_sizes(rig, results, keys, OptimizeOptions::new())
+}
+
+pub fn merged(rig: &Rig, results: &mut Results) -> Outcome {
+    let keys = [
+        ("scale-merged-10k", "merged"),
+        ("scale-merged-100k", "merged"),
+    ];
+    both_sizes(rig, results, keys, merging())?;
+    let graph = rig
+        .capture(&chains(rig, 100_000)?)?
+        .optimize_with(merging())?;
+    let start = Instant::now();
+    validate(&graph)?;
+    if rig.is_timing() {
+        let seconds = start.elapsed().as_secs_f64();
+        results.judge(
+            keys[1].0,
+            "all of `validate`, seconds",
+            seconds,
+            AtMost(1.0),
+        );
+    }
+    Ok(())
+}
+
+fn both_sizes(
+    rig: &Rig,
+    results: &mut Results,
+    keys: [Key; 2],
+    options: OptimizeOptions,
+) -> Outcome {
     let (small, large) = (chains(rig, 10_000)?, chains(rig, 100_000)?);
-    // This compiles the module's edited copy, which is no cost of a node's.
-    build(rig, &Bumps::new(rig, 1, 3)?)?;
-    for (key, bumps) in [(SMALL, &small), (LARGE, &large)] {
-        let (exec, usage) = heap::watch(|| build(rig, bumps));
+    // This compiles the edited and the merged kernels, which are no cost of a node's.
+    build(rig, &small, options)?;
+    for (key, bumps) in [(keys[0], &small), (keys[1], &large)] {
+        let (exec, usage) = heap::watch(|| build(rig, bumps, options));
         let exec = exec?;
         check(
             rig,
@@ -71,12 +106,19 @@ pub fn scale(rig: &Rig, results: &mut Results) -> Outcome {
     }
     let built = RefCell::default();
     let mut variants = [
-        builder(rig, SMALL, &small, &built),
-        builder(rig, LARGE, &large, &built),
+        builder(rig, keys[0], &small, options, &built),
+        builder(rig, keys[1], &large, options, &built),
     ];
-    time(rig, results, Measure::LongHost, &mut variants)?;
-    if let Some(growth) = results.quotient(LARGE, SMALL) {
-        results.judge(LARGE.0, "scale-100k / scale-10k", growth, AtMost(13.0));
+    if options == OptimizeOptions::new() {
+        time(rig, results, Measure::LongHost, &mut variants)?;
+    } else if rig.is_timing() {
+        let mut rounds = Rounds::new(Measure::LongHost, &mut variants)?;
+        (0..MERGED_ROUNDS).try_for_each(|_| rounds.play().map(drop))?;
+        results.add(rounds.figures(MERGED_ROUNDS));
+    }
+    if let Some(growth) = results.quotient(keys[1], keys[0]) {
+        let quantity = format!("{} / {}", keys[1].0, keys[0].0);
+        results.judge(keys[1].0, &quantity, growth, AtMost(13.0));
     }
     Ok(())
 }
