@@ -2,7 +2,7 @@
 
 use cuda_graph_ptx::ir::Text;
 
-use super::registers::{Integer, Mask, Reg, Registers, Row};
+use super::registers::{Aligned, Integer, Mask, Reg, Registers, Row};
 use crate::race::Usage;
 
 /// The bits of a generic address that tell which space it is in. No host address has any of them.
@@ -27,7 +27,7 @@ pub struct Program {
     pub(super) steps: Vec<Step>,
     /// One for each step.
     pub(super) sites: Vec<Site>,
-    pub(super) constants: Vec<Row>,
+    pub(super) constants: Vec<Aligned>,
     /// The kernel is the first.
     pub(super) functions: Vec<Function>,
     /// The end of the static shared variables, which is where the dynamic ones are.
@@ -95,7 +95,7 @@ pub struct Predicate {
 }
 
 impl Predicate {
-    #[inline]
+    #[inline(always)]
     pub fn truth(self, registers: &Registers<'_>) -> Mask {
         registers.truth(self.reg) ^ if self.negated { Mask::MAX } else { 0 }
     }

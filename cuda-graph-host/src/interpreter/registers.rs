@@ -8,6 +8,11 @@ pub const WARP_SIZE: usize = 32;
 /// A register's value in each lane.
 pub type Row = [u64; WARP_SIZE];
 
+/// A row that begins a cache line, so that no vector of it lies across two.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub struct Aligned(pub Row);
+
 /// A set of lanes, or of a block's warps.
 pub type Mask = u32;
 
@@ -49,22 +54,22 @@ impl Reg {
 }
 
 pub struct Registers<'a> {
-    pub rows: &'a mut [Row],
-    pub constants: &'a [Row],
+    pub rows: &'a mut [Aligned],
+    pub constants: &'a [Aligned],
 }
 
 impl Registers<'_> {
     #[inline(always)]
     pub fn row(&self, reg: Reg) -> &Row {
         match reg.is_constant() {
-            true => &self.constants[(reg.0 & !Reg::CONSTANT) as usize],
-            false => &self.rows[reg.0 as usize],
+            true => &self.constants[(reg.0 & !Reg::CONSTANT) as usize].0,
+            false => &self.rows[reg.0 as usize].0,
         }
     }
 
     #[inline(always)]
     pub fn row_mut(&mut self, reg: Reg) -> &mut Row {
-        &mut self.rows[reg.0 as usize]
+        &mut self.rows[reg.0 as usize].0
     }
 
     /// Gives `reg` these values, in the lanes of `mask`.
@@ -79,7 +84,7 @@ impl Registers<'_> {
     }
 
     /// The lanes in which a predicate holds.
-    #[inline]
+    #[inline(always)]
     pub fn truth(&self, reg: Reg) -> Mask {
         let lanes = self.row(reg).iter().enumerate();
         lanes.fold(0, |mask, (lane, &it)| mask | (it as u32 & 1) << lane)
@@ -128,4 +133,19 @@ impl Integer {
         let least = -i128::from(self.sign);
         value.clamp(least, least + i128::from(self.mask)) as u64
     }
+}
+
+/// Runs `work` as code for the vector and multiply-add instructions, where the processor has them.
+#[inline(always)]
+pub fn vectorized<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+        #[target_feature(enable = "avx2,fma")]
+        fn with_avx<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: the processor has both features.
+        return unsafe { with_avx(work) };
+    }
+    work()
 }

@@ -5,7 +5,7 @@ use cuda_graph_ptx::ir::Operand;
 use super::Decoder;
 use super::words::{Type, Words};
 use crate::interpreter::code::{Action, Exchange, Finish, Special};
-use crate::interpreter::registers::{Mask, Reg, Row, members};
+use crate::interpreter::registers::{Mask, Reg, Row, members, vectorized};
 
 /// Sets two results in each lane, from its number, its members and all offers.
 fn by_lane(
@@ -119,28 +119,33 @@ impl Decoder<'_> {
 fn shuffle(mode: &str, to: [Reg; 2], choice: Reg, bounds: Reg) -> Finish {
     let mode = mode.as_bytes()[0];
     Box::new(move |registers, mask, offers, _| {
-        let (choices, bounds) = (registers.row(choice), registers.row(bounds));
-        let (mut values, mut flags): (Row, Row) = ([0; 32], [0; 32]);
-        for lane in 0..32 {
-            let (own, choice) = (lane as i32, choices[lane] as i32 & 31);
-            let segment = bounds[lane] as i32 >> 8 & 31;
-            let first = own & segment;
-            let bound = first | bounds[lane] as i32 & 31 & !segment;
-            let source = match mode {
-                b'u' => own - choice,
-                b'd' => own + choice,
-                b'b' => own ^ choice,
-                _ => first | choice & !segment,
-            };
-            let is_valid = if mode == b'u' {
-                source >= bound
-            } else {
-                source <= bound
-            };
-            values[lane] = offers[if is_valid { source as usize % 32 } else { lane }];
-            flags[lane] = is_valid.into();
-        }
-        registers.set(to[0], mask, &values);
-        registers.set(to[1], mask, &flags);
+        vectorized(
+            #[inline(always)]
+            || {
+                let (choices, bounds) = (registers.row(choice), registers.row(bounds));
+                let (mut values, mut flags): (Row, Row) = ([0; 32], [0; 32]);
+                for lane in 0..32 {
+                    let (own, choice) = (lane as i32, choices[lane] as i32 & 31);
+                    let segment = bounds[lane] as i32 >> 8 & 31;
+                    let first = own & segment;
+                    let bound = first | bounds[lane] as i32 & 31 & !segment;
+                    let source = match mode {
+                        b'u' => own - choice,
+                        b'd' => own + choice,
+                        b'b' => own ^ choice,
+                        _ => first | choice & !segment,
+                    };
+                    let is_valid = if mode == b'u' {
+                        source >= bound
+                    } else {
+                        source <= bound
+                    };
+                    values[lane] = offers[if is_valid { source as usize % 32 } else { lane }];
+                    flags[lane] = is_valid.into();
+                }
+                registers.set(to[0], mask, &values);
+                registers.set(to[1], mask, &flags);
+            },
+        )
     })
 }

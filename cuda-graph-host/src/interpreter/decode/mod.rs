@@ -19,7 +19,7 @@ use super::Library;
 use super::code::{
     Action, FUNCTION_WINDOW, Function, Predicate, Program, SHARED_START, Site, Step,
 };
-use super::registers::{Reg, Row, members};
+use super::registers::{Reg, Row, members, vectorized};
 use names::Names;
 pub use operands::initial_value;
 use words::Words;
@@ -251,19 +251,4 @@ impl<'a> Decoder<'a> {
             }
         })));
     }
-}
-
-/// Runs `work` as code for the vector and multiply-add instructions, where the processor has them.
-#[inline(always)]
-fn vectorized(work: impl FnOnce()) {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
-        #[target_feature(enable = "avx2,fma")]
-        fn with_avx(work: impl FnOnce()) {
-            work();
-        }
-        // SAFETY: the processor has both features.
-        return unsafe { with_avx(work) };
-    }
-    work();
 }

@@ -8,7 +8,7 @@ use super::words::Type;
 use crate::device::{MAX_THREADS_PER_MULTIPROCESSOR, MULTIPROCESSORS};
 use crate::interpreter::code::{Action, FUNCTION_WINDOW, Predicate, Space, Special};
 use crate::interpreter::real::{Format, NEAREST};
-use crate::interpreter::registers::{Reg, WARP_SIZE};
+use crate::interpreter::registers::{Aligned, Reg, WARP_SIZE};
 
 /// The bits of a literal, as a float of `format` or as they stand.
 fn literal(number: &Number, format: Option<Format>) -> u64 {
@@ -43,14 +43,16 @@ impl<'a> Decoder<'a> {
     pub(super) fn constant(&mut self, value: u64) -> Reg {
         let rows = &mut self.program.constants;
         *self.constants.entry(value).or_insert_with(|| {
-            rows.push([value; WARP_SIZE]);
+            rows.push(Aligned([value; WARP_SIZE]));
             Reg::constant(rows.len() - 1)
         })
     }
 
     fn by_lane(&mut self, value: fn(u32) -> u32) -> Reg {
         let rows = &mut self.program.constants;
-        rows.push(std::array::from_fn(|lane| value(lane as u32).into()));
+        rows.push(Aligned(std::array::from_fn(|lane| {
+            value(lane as u32).into()
+        })));
         Reg::constant(rows.len() - 1)
     }
 

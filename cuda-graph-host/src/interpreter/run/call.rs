@@ -4,7 +4,7 @@ use super::Outcome;
 use super::paths::{Frame, Path};
 use super::warp::Running;
 use crate::interpreter::code::{Action, Call, Callee, Slot};
-use crate::interpreter::registers::{Mask, members};
+use crate::interpreter::registers::{Aligned, Mask, members};
 use crate::memory::JUNK;
 use crate::types::CUresult;
 
@@ -19,7 +19,7 @@ impl Running<'_, '_> {
         if self.warp.rows.len() < rows {
             self.warp
                 .rows
-                .resize(rows, [u64::from_le_bytes([JUNK; 8]); 32]);
+                .resize(rows, Aligned([u64::from_le_bytes([JUNK; 8]); 32]));
         }
         let bytes = (frame.first_byte + function.frame_bytes) as usize;
         if self.warp.locals.first().map_or(0, Vec::len) < bytes {

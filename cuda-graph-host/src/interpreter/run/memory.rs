@@ -93,6 +93,7 @@ impl Running<'_, '_> {
         Ok(integer.extend(u64::from_le_bytes(value)))
     }
 
+    #[inline(always)]
     pub fn load(&mut self, path: &Path, lanes: Mask, access: &Access) -> Outcome {
         let hosts = self.locate(path, lanes, access)?;
         let (mut registers, element) = (self.registers(path.frame), access.element);
@@ -103,12 +104,14 @@ impl Running<'_, '_> {
                 for (index, &reg) in access.values.iter().enumerate() {
                     let (row, offset) = (registers.row_mut(reg), (index * bytes) as u64);
                     // SAFETY: `locate` has checked that each active lane's bytes are live.
-                    let value = |lane: usize| {
-                        element.extend(unsafe { read(hosts[lane].wrapping_add(offset), bytes) })
-                    };
+                    let value =
+                        |lane: usize| unsafe { read(hosts[lane].wrapping_add(offset), bytes) };
                     match lanes {
                         Mask::MAX => (0..32).for_each(|lane| row[lane] = value(lane)),
                         _ => members(lanes).for_each(|lane| row[lane] = value(lane)),
+                    }
+                    if element.is_signed() {
+                        members(lanes).for_each(|lane| row[lane] = element.extend(row[lane]));
                     }
                 }
             },
@@ -161,6 +164,7 @@ impl Running<'_, '_> {
     /// Checks an access, notes it for the race checks, and gives each lane's address on the host.
     ///
     /// It takes the lanes in runs whose addresses are evenly spaced, of which there is mostly one.
+    #[inline(always)]
     fn locate(&mut self, path: &Path, lanes: Mask, access: &Access) -> Outcome<Row> {
         let mut addresses = generic_addresses(&self.registers(path.frame), access);
         let (bytes, mut rest) = (access.bytes() as u64, lanes);
@@ -218,6 +222,7 @@ impl Running<'_, '_> {
         Ok(addresses)
     }
 
+    #[inline(always)]
     fn note(
         &mut self,
         path: &Path,
@@ -348,7 +353,7 @@ impl Running<'_, '_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn generic_addresses(registers: &Registers<'_>, access: &Access) -> Row {
     let (kept, window) = match access.space {
         Space::Generic | Space::Global => (u64::MAX, 0),
@@ -361,7 +366,7 @@ fn generic_addresses(registers: &Registers<'_>, access: &Access) -> Row {
 }
 
 /// How many of the addresses, from the first, rise in equal steps that keep them aligned; and the step.
-#[inline]
+#[inline(always)]
 fn even_run(addresses: &[u64], bytes: u64) -> (usize, u64) {
     let stride = addresses.get(1).map(|next| next.wrapping_sub(addresses[0]));
     let Some(stride) = stride.filter(|&it| it < 1 << 31 && it & (bytes - 1) == 0) else {

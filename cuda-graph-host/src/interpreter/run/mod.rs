@@ -17,7 +17,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use super::code::Program;
-use super::registers::Row;
+use super::registers::Aligned;
 use crate::device::{MAX_BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS};
 use crate::race::{Log, Span};
 use crate::types::CUresult;
@@ -84,7 +84,7 @@ type Outcome<T = ()> = Result<T, Box<Fault>>;
 pub struct Scratch {
     /// In ns. It counts steps and sleeps, and never the host's time.
     clock: u64,
-    register_files: Vec<Vec<Row>>,
+    register_files: Vec<Vec<Aligned>>,
     accesses: Log,
 }
 

@@ -3,7 +3,7 @@
 //! The group that is furthest behind runs first, and takes in another when it catches up with it.
 
 use crate::interpreter::code::Program;
-use crate::interpreter::registers::{Mask, Registers, Row};
+use crate::interpreter::registers::{Aligned, Mask, Registers};
 
 pub struct Warp {
     pub index: u32,
@@ -18,7 +18,7 @@ pub struct Warp {
     /// All but the one that is running.
     pub paths: Vec<Path>,
     /// A stack, with the registers of each function that has been called.
-    pub rows: Vec<Row>,
+    pub rows: Vec<Aligned>,
     /// Each lane's local memory. It is empty until some is needed.
     pub locals: Vec<Vec<u8>>,
 }
@@ -53,7 +53,7 @@ pub struct Frame {
 
 impl Frame {
     #[inline(always)]
-    pub fn registers<'a>(self, rows: &'a mut [Row], program: &'a Program) -> Registers<'a> {
+    pub fn registers<'a>(self, rows: &'a mut [Aligned], program: &'a Program) -> Registers<'a> {
         Registers {
             rows: &mut rows[self.first_row as usize..],
             constants: &program.constants,

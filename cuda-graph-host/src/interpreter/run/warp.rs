@@ -6,7 +6,7 @@ use super::block::{Arrival, BARRIERS, Block, Common};
 use super::paths::{Frame, Path, State, Warp};
 use super::{Fault, Machine, Outcome};
 use crate::interpreter::code::{Action, Exchange, Program};
-use crate::interpreter::registers::{Mask, Registers, Row, members};
+use crate::interpreter::registers::{Mask, Registers, Row, members, vectorized};
 use crate::race::describe_thread;
 use crate::types::CUresult;
 
@@ -71,7 +71,10 @@ impl<'a> Running<'_, 'a> {
         }
         loop {
             while let Some((mut path, limit)) = self.warp.next_path() {
-                self.run_path(&mut path, limit)?;
+                vectorized(
+                    #[inline(always)]
+                    || self.run_path(&mut path, limit),
+                )?;
                 if path.lanes != 0 {
                     self.warp.paths.push(path);
                 }
@@ -91,6 +94,7 @@ impl<'a> Running<'_, 'a> {
     }
 
     /// Runs until `path` reaches `limit`, splits, waits, or leaves its function.
+    #[inline(always)]
     fn run_path(&mut self, path: &mut Path, limit: u32) -> Outcome {
         let (program, frame) = (self.program(), path.frame);
         while path.step < limit {
