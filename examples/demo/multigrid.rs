@@ -10,6 +10,8 @@ const CYCLES: usize = 10;
 /// The device works in single precision, and plain Rust in double.
 const AGREEMENT: f64 = 1e-3;
 
+type Run<'a> = &'a dyn Fn(&Stream) -> Result<()>;
+
 pub fn demo(stream: &mut Stream, size: Option<u32>, on_gpu: bool) -> Result<(), BoxError> {
     let size = size.unwrap_or(if on_gpu { 256 } else { 32 });
     let side = size.next_power_of_two().max(COARSEST);
@@ -24,7 +26,7 @@ pub fn demo(stream: &mut Stream, size: Option<u32>, on_gpu: bool) -> Result<(), 
     let graph = graph.instantiate()?;
 
     let mut stream = &*stream;
-    let variants: [(&str, &dyn Fn(&Stream) -> Result<()>); 4] = [
+    let variants: [(&str, Run<'_>); 4] = [
         ("eager", &|mut stream| cycle.enqueue(&mut stream)),
         ("graph", &|stream| graph.launch(stream)),
         ("optimized", &|stream| optimized.launch(stream)),
