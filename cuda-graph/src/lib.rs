@@ -112,7 +112,7 @@ pub use op::{
     Arg, Condition, Dims, Dynamic, In, InOut, Kernel, Launch, Nullable, Op, OpId, OpKind, Out,
     Param, Rows, Signature,
 };
-pub use optimize::{EarlyTrigger, FullEdgeReason, OptimizeOptions};
+pub use optimize::{EarlyTrigger, FullEdgeReason, OptimizeOptions, UnmergedReason};
 pub use record::Enqueue;
 pub use resource::{
     Buffer, Context, Event, GraphMemory, Module, PinnedBuffer, PinnedGuard, Storage,

@@ -38,8 +38,9 @@ impl GraphExec {
     /// Turns a kernel, a copy, a fill or an upload off, or on again. A disabled op does nothing, but
     /// still orders the ops around it.
     ///
-    /// In an optimized exec, the first disabling of a kernel rebuilds the exec, to take the
-    /// kernel's programmatic edges away for good. A fill or a cooperative kernel takes a rebuild each time that
+    /// In an optimized exec, the first disabling of a kernel or a merged op rebuilds the exec, to take
+    /// its programmatic edges and its place in a merged launch away for good.
+    /// A fill or a cooperative kernel takes a rebuild each time that
     /// it is turned off or on, or that it or a conditional around it is changed while it is off.
     ///
     /// A [`refresh`](Self::refresh) or a rebuild that changes the shape turns all ops on again.
@@ -61,7 +62,7 @@ impl GraphExec {
             .cannot(action));
         }
         let (node, linked, has_work) = (site.node(), site.is_linked(), op.form().can_be_disabled());
-        let stand_in = needs_stand_in(op);
+        let (stand_in, merged) = (needs_stand_in(op), site.is_merged());
         let note = |exec: &mut Self, enabled| {
             if enabled {
                 exec.disabled.remove(&id.number)
@@ -74,6 +75,8 @@ impl GraphExec {
         }
         let outcome = if stand_in {
             self.rebuild("the driver cannot disable a fill or a cooperative kernel".into())
+        } else if merged {
+            self.rebuild("a disabled op cannot be merged".into())
         } else if linked {
             self.rebuild("a disabled kernel cannot have programmatic edges".into())
         } else if has_work {

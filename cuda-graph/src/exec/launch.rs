@@ -242,7 +242,7 @@ impl GraphExec {
 
 impl Drop for GraphExec {
     fn drop(&mut self) {
-        self.retire(Arc::clone(&self.graph.program));
+        self.retire((Arc::clone(&self.graph.program), self.graph.plan.clone()));
     }
 }
 

@@ -187,6 +187,11 @@ impl GraphExec {
         };
         if let Some(mut choices) = graph.plan.choices().cloned() {
             choices.unlinked.extend(&self.disabled);
+            if choices.options.merges() {
+                choices
+                    .apart
+                    .extend(graph.plan.strays(&graph.context, &graph.program)?);
+            }
             graph.plan = optimize(&graph.context, &graph.program, choices)?;
         }
         let mut fresh = self.build(graph, self.disabled.clone())?;

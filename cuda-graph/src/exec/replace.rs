@@ -1,6 +1,7 @@
 //! Putting new ops in the places of old ones: node by node if that can be done, or else by a rebuild.
 
 use std::cell::LazyCell;
+use std::collections::HashSet;
 use std::mem;
 use std::sync::Arc;
 
@@ -176,7 +177,7 @@ impl GraphExec {
         if old.is_empty() {
             return Ok(0);
         }
-        let current = self.graph.context.raw().make_current()?;
+        let (current, mut merged) = (self.graph.context.raw().make_current()?, HashSet::new());
         for (number, old) in old {
             let Some(site) = Site::find(self.graph.planned(), &self.lowered.placed, *number) else {
                 continue;
@@ -186,7 +187,7 @@ impl GraphExec {
             *attempted += nested;
             // SAFETY: the exec was made from `self.lowered`, the caller found no obstacle, and the
             // program keeps the new op.
-            nodes += unsafe { site.set(raw, &current, old) }?;
+            nodes += unsafe { site.set(raw, &current, old, &mut merged) }?;
             *attempted += 1 - nested;
         }
         Ok(nodes)

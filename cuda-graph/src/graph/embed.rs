@@ -48,7 +48,7 @@ impl Graph {
             let context = self.context.clone();
             capture
                 .graph
-                .keep((Arc::clone(&self.program), code, context))?;
+                .keep((Arc::clone(&self.program), self.plan.clone(), code, context))?;
             // SAFETY: `tail` is of the capture's graph, which now keeps all that ours names.
             unsafe {
                 let node = capture

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::EdgeCause;
 use super::nodes::{Edge, Level};
+use crate::exec::GraphExec;
 use crate::graph::Graph;
 use crate::op::{Op, OpKind};
 
@@ -11,7 +12,7 @@ impl Graph {
     /// The graph in Graphviz's DOT language, with bodies as clusters.
     ///
     /// An optimized graph also shows its [`report`](Self::report), its programmatic edges in green,
-    /// and why each other edge stayed.
+    /// why each other edge stayed, and a box around the ops of each merged launch.
     #[doc(alias = "cuGraphDebugDotPrint")]
     pub fn to_dot(&self) -> String {
         self.dot_with_times(&[])
@@ -44,6 +45,13 @@ impl Graph {
         }
         dot.level(self.top(), times, 1);
         dot.text + "}\n"
+    }
+}
+
+impl GraphExec {
+    /// Like [`Graph::to_dot`], for the ops and the edges that the exec runs by now.
+    pub fn to_dot(&self) -> String {
+        self.graph.to_dot()
     }
 }
 
@@ -92,6 +100,18 @@ impl Dot {
                 let first = first.unwrap_or(0);
                 self.line(indent, &format!("n{this}_{index} -> n{inner}_{first} [lhead=cluster_{inner}, style=dotted, minlen=2];"));
             }
+        }
+        for (number, merge) in level.planned.merges().enumerate() {
+            let members = merge
+                .members
+                .iter()
+                .map(|it| format!(" n{this}_{};", it.op));
+            let style = r##"label="one launch"; style="rounded,filled"; color="#7c3aed"; fillcolor="#f5f3ff";"##;
+            let members = String::from_iter(members);
+            self.line(
+                indent,
+                &format!("subgraph cluster_{this}_{number} {{ {style}{members} }}"),
+            );
         }
         for (from, to, edge) in level.edges() {
             self.line(
@@ -144,6 +164,7 @@ fn attributes(edge: &Edge) -> String {
             " [label=\"  {}\", color=\"#15803d\", penwidth=2{style}]",
             edge.cause()
         ),
+        None if edge.is_merged() => " [color=\"#7c3aed\"]".into(),
         None => String::new(),
     }
 }

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use crate::exec::GraphExec;
 use crate::graph::Graph;
 use crate::op::{Form, Op, OpId, OpKind, Program};
-use crate::optimize::{FullEdgeReason, Planned};
+use crate::optimize::{FullEdgeReason, Generated, Planned, UnmergedReason};
 use crate::order::Cause;
 
 /// One op of a graph: see [`Graph::nodes`].
@@ -13,6 +14,10 @@ pub struct Node<'g> {
     pub(super) op: &'g Op,
     pub(super) id: OpId,
     pub(super) parent: Option<OpId>,
+    merged_with: Option<OpId>,
+    unmerged: Option<UnmergedReason>,
+    is_specialized: bool,
+    pub(super) waits_late: bool,
 }
 
 impl<'g> Node<'g> {
@@ -49,6 +54,21 @@ impl<'g> Node<'g> {
     /// cannot be optimized, cloned or extended.
     pub fn is_in_place(&self) -> bool {
         self.op.form() == Form::InPlace
+    }
+
+    /// If the op shares a launch with others, the first of them all, which may be itself.
+    pub fn merged_with(&self) -> Option<OpId> {
+        self.merged_with
+    }
+
+    /// Why the op has a launch of its own, if the options merge launches.
+    pub fn unmerged_because(&self) -> Option<UnmergedReason> {
+        self.unmerged
+    }
+
+    /// Whether it runs a copy of its kernel that has the launch's numbers written into it.
+    pub fn is_specialized(&self) -> bool {
+        self.is_specialized
     }
 
     /// The conditional or child graph that the op is directly inside.
@@ -113,6 +133,7 @@ pub struct Edge {
     cause: EdgeCause,
     full: Option<FullEdgeReason>,
     programmatic: bool,
+    merged: bool,
 }
 
 impl Edge {
@@ -136,7 +157,12 @@ impl Edge {
         self.programmatic
     }
 
-    /// In an optimized graph, why the edge is not programmatic.
+    /// Whether both ops are in one merged launch, where a barrier orders them.
+    pub fn is_merged(&self) -> bool {
+        self.merged
+    }
+
+    /// Between launches of an optimized graph, why the edge is not programmatic.
     pub fn full_because(&self) -> Option<FullEdgeReason> {
         self.full
     }
@@ -169,10 +195,29 @@ impl<'g> Level<'g> {
     }
 
     pub(super) fn node(self, index: usize) -> Node<'g> {
+        let op = self.program.op(index);
+        let task = self
+            .planned
+            .task_of(index)
+            .map(|task| self.planned.task(task));
+        let merged = task.filter(|&task| self.planned.merge(task).is_some());
+        let special = match (
+            task.and_then(|task| self.planned.generated(task)),
+            op.kernel(),
+        ) {
+            (Some(Generated::Special(special)), Some(call)) => {
+                special.entry_for(call).and(Some(special))
+            }
+            _ => None,
+        };
         Node {
-            op: self.program.op(index),
+            op,
             id: self.program.id(index),
             parent: self.parent,
+            merged_with: merged.map(|task| self.program.id(task.op as usize)),
+            unmerged: task.and_then(|task| task.unmerged),
+            is_specialized: special.is_some_and(|it| it.is_specialized()),
+            waits_late: special.is_some_and(|it| it.waits_late()),
         }
     }
 
@@ -199,8 +244,7 @@ impl<'g> Level<'g> {
         let Self {
             program, planned, ..
         } = self;
-        planned.dag().edges().enumerate().map(move |(at, tasks)| {
-            let [from, to] = [tasks.0, tasks.1].map(|task| planned.task(task).op as usize);
+        let edge = move |from: usize, to: usize, cause: Option<Cause>| {
             let is_requested = || {
                 program
                     .requested
@@ -208,7 +252,7 @@ impl<'g> Level<'g> {
                     .binary_search(&(from as u32))
                     .is_ok()
             };
-            let cause = match planned.cause(at) {
+            let cause = match cause {
                 None if is_requested() => EdgeCause::Requested,
                 None | Some(Cause::Recorded) => EdgeCause::Recorded,
                 Some(Cause::Requested) => EdgeCause::Requested,
@@ -218,15 +262,35 @@ impl<'g> Level<'g> {
                 Some(Cause::Barrier) => EdgeCause::Barrier,
                 Some(Cause::Lane) => EdgeCause::Lane,
             };
-            let edge = Edge {
+            Edge {
                 from: program.id(from),
                 to: program.id(to),
                 cause,
+                full: None,
+                programmatic: false,
+                merged: true,
+            }
+        };
+        let between = planned.dag().edges().enumerate().map(move |(at, tasks)| {
+            let [from, to] = [tasks.0, tasks.1].map(|task| planned.task(task));
+            let last = planned.merge(from).and_then(|it| it.members.last());
+            let (from, to) = (last.map_or(from.op, |it| it.op) as usize, to.op as usize);
+            let edge = Edge {
                 full: planned.full_edge(tasks.0, tasks.1),
                 programmatic: planned.is_programmatic(tasks.0, tasks.1),
+                merged: false,
+                ..edge(from, to, planned.cause(at))
             };
             (from, to, edge)
-        })
+        });
+        let inner = planned.merges().flat_map(|merge| &merge.inner);
+        between.chain(inner.map(move |&(from, to, cause)| {
+            (
+                from as usize,
+                to as usize,
+                edge(from as usize, to as usize, Some(cause)),
+            )
+        }))
     }
 
     fn collect_nodes(self, nodes: &mut Vec<Node<'g>>) {
@@ -252,7 +316,8 @@ impl Graph {
     /// Every edge that the graph runs by, those inside bodies too.
     ///
     /// In an optimized graph, the records and waits that only forked and joined streams have none:
-    /// the ops around them follow each other directly.
+    /// the ops around them follow each other directly. An edge into or out of a merged launch names
+    /// one of its ops, and holds for all of them.
     #[doc(alias = "cuGraphGetEdges")]
     pub fn edges(&self) -> Vec<Edge> {
         self.top()
@@ -265,6 +330,18 @@ impl Graph {
 
     pub(super) fn top(&self) -> Level<'_> {
         Level::top(self.planned())
+    }
+}
+
+impl GraphExec {
+    /// Like [`Graph::nodes`], for the ops as they are now.
+    pub fn nodes(&self) -> Vec<Node<'_>> {
+        self.graph.nodes()
+    }
+
+    /// Like [`Graph::edges`], for the edges that the exec runs by now.
+    pub fn edges(&self) -> Vec<Edge> {
+        self.graph.edges()
     }
 }
 

@@ -23,6 +23,7 @@ impl Graph {
     /// The ops really run, and change their buffers. They run one at a time, in recorded order,
     /// between timing events, which add a microsecond or two to each. So the times show where the
     /// work is, and their sum is more than a launch takes. A conditional or a child is one span.
+    /// Merged ops are timed apart too, and the table marks which of them share a launch.
     ///
     /// # Errors
     ///
@@ -97,7 +98,11 @@ impl fmt::Display for Profile<'_> {
             } else {
                 0.0
             };
-            writeln!(f, "{:>10.1} {share:>6.1}  {node}", time.as_secs_f64() * 1e6)?;
+            write!(f, "{:>10.1} {share:>6.1}  {node}", time.as_secs_f64() * 1e6)?;
+            match node.merged_with() {
+                Some(first) => writeln!(f, " (merged launch {})", first.number),
+                None => writeln!(f),
+            }?;
         }
         write!(f, "{:>10.1} {:>6}  total", total * 1e6, "")
     }

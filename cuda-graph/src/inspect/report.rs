@@ -6,14 +6,15 @@ use super::nodes::{Level, Node};
 use crate::exec::GraphExec;
 use crate::graph::Graph;
 use crate::op::OpId;
-use crate::optimize::{FullEdgeReason, Planned};
+use crate::optimize::{FullEdgeReason, Planned, UnmergedReason};
 
 /// `Display` names this many conflicts.
 const SHOWN_CONFLICTS: usize = 8;
 
 /// A summary of what [`Graph::optimize`] did. [`Graph::edges`] has the same for each edge.
 ///
-/// Depth is the longest chain of ops, with a conditional counting as its deepest body. Width is the
+/// Depth is the longest chain of ops, with a merged launch counting as one, and a conditional as
+/// its deepest body. Width is the
 /// most ops that stand side by side.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OptimizeReport {
@@ -25,6 +26,12 @@ pub struct OptimizeReport {
     /// Each pair, and their names.
     conflicts: Vec<([OpId; 2], String)>,
     spared_lanes: bool,
+    /// How many ops are merged, and into how many launches.
+    merged: [usize; 2],
+    /// For each reason, in order: the count, and the first such op.
+    unmerged: Vec<(UnmergedReason, usize, String)>,
+    specialized: usize,
+    late_waits: usize,
     /// Why kernels did not compile.
     logs: Vec<String>,
 }
@@ -50,6 +57,10 @@ impl Graph {
             full: Vec::new(),
             conflicts: Vec::new(),
             spared_lanes: false,
+            merged: [0; 2],
+            unmerged: Vec::new(),
+            specialized: 0,
+            late_waits: 0,
             logs: self.plan.logs().into(),
         };
         for level in after.all() {
@@ -62,19 +73,20 @@ impl Graph {
                     .push((pair.map(|node| node.id), format!("{first} and {second}")));
             }
             for (from, to, edge) in level.edges() {
-                match edge.full_because() {
-                    Some(reason) => match report.full.binary_search_by_key(&reason, |it| it.0) {
-                        Ok(at) => report.full[at].1 += 1,
-                        Err(at) => report.full.insert(
-                            at,
-                            (
-                                reason,
-                                1,
-                                format!("{} to {}", level.node(from), level.node(to)),
-                            ),
-                        ),
-                    },
-                    None => report.programmatic += 1,
+                report.programmatic += usize::from(edge.is_programmatic());
+                if let Some(reason) = edge.full_because() {
+                    tally(&mut report.full, reason, &|| {
+                        format!("{} to {}", level.node(from), level.node(to))
+                    });
+                }
+            }
+            report.merged[1] += level.planned.merges().count();
+            for node in (0..level.program.len()).map(|index| level.node(index)) {
+                report.merged[0] += usize::from(node.merged_with().is_some());
+                report.specialized += usize::from(node.is_specialized());
+                report.late_waits += usize::from(node.waits_late);
+                if let Some(reason) = node.unmerged_because() {
+                    tally(&mut report.unmerged, reason, &|| node.to_string());
                 }
             }
         }
@@ -86,6 +98,17 @@ impl GraphExec {
     /// Like [`Graph::report`], for the edges that the exec runs by now.
     pub fn report(&self) -> Option<OptimizeReport> {
         self.graph.report()
+    }
+}
+
+fn tally<R: Ord + Copy>(
+    counts: &mut Vec<(R, usize, String)>,
+    reason: R,
+    name: &dyn Fn() -> String,
+) {
+    match counts.binary_search_by_key(&reason, |it| it.0) {
+        Ok(at) => counts[at].1 += 1,
+        Err(at) => counts.insert(at, (reason, 1, name())),
     }
 }
 
@@ -137,6 +160,33 @@ impl OptimizeReport {
         self.conflicts.iter().map(|&(pair, _)| pair)
     }
 
+    /// How many ops share their launch with others.
+    pub fn merged_ops(&self) -> usize {
+        self.merged[0]
+    }
+
+    /// How many launches those make.
+    pub fn merged_launches(&self) -> usize {
+        self.merged[1]
+    }
+
+    /// If the options merge launches, why the other ops are not merged, and how many for each reason.
+    pub fn unmerged_ops(&self) -> impl Iterator<Item = (UnmergedReason, usize)> {
+        self.unmerged
+            .iter()
+            .map(|&(reason, count, _)| (reason, count))
+    }
+
+    /// How many ops run a specialized kernel.
+    pub fn specialized_ops(&self) -> usize {
+        self.specialized
+    }
+
+    /// How many kernels wait late.
+    pub fn late_waits(&self) -> usize {
+        self.late_waits
+    }
+
     /// Why the other edges are not programmatic, and how many there are for each reason.
     pub fn full_edges(&self) -> impl Iterator<Item = (FullEdgeReason, usize)> {
         self.full.iter().map(|&(reason, count, _)| (reason, count))
@@ -152,6 +202,26 @@ impl fmt::Display for OptimizeReport {
             "depth {depth_before} -> {depth_after}, width {width_before} -> {width_after}, "
         )?;
         write!(f, "{} of {edges} edges programmatic", self.programmatic)?;
+        if let [ops @ (1..), launches] = self.merged {
+            write!(
+                f,
+                "\n{ops} ops merged into {launches} launch{}",
+                if launches == 1 { "" } else { "es" }
+            )?;
+        }
+        if self.specialized + self.late_waits > 0 {
+            write!(
+                f,
+                "\n{} specialized, {} with a late wait",
+                self.specialized, self.late_waits
+            )?;
+        }
+        for (reason, count, first) in &self.unmerged {
+            write!(
+                f,
+                "\n{count} not merged, because {reason}; the first: {first}"
+            )?;
+        }
         for (reason, count, first) in &self.full {
             write!(f, "\n{count} full, because {reason}; the first: {first}")?;
         }

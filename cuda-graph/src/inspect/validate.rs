@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use cuda_graph_ptx::analysis::Cause;
+
 use super::carried;
 use super::nodes::{Level, Node};
 use crate::error::Result;
@@ -43,6 +45,12 @@ pub enum FindingKind {
     /// A warning: a buffer was made during the recording, and an op may read bytes of it before they are
     /// written. Each run then starts from what the last one left, where an eager step would make it anew.
     BufferMadeWhileRecording,
+    /// A warning: a kernel's PTX may write a buffer that its op only reads. The optimizer takes it to
+    /// be written.
+    UndeclaredWrite,
+    /// A warning: a kernel's PTX follows a pointer that is not among its arguments, and its op
+    /// declares nothing more. The optimizer keeps it in its place.
+    UndeclaredPointer,
 }
 
 impl FindingKind {
@@ -50,7 +58,13 @@ impl FindingKind {
     /// only say what could not be checked. A cache keeps no graph that has such a finding, except
     /// that it [resets](Graph::reset_graph) the buffers that were made during the recording.
     pub fn affects_replay(self) -> bool {
-        !matches!(self, Self::UncheckedForeignWork | Self::UndeclaredBuffer)
+        !matches!(
+            self,
+            Self::UncheckedForeignWork
+                | Self::UndeclaredBuffer
+                | Self::UndeclaredWrite
+                | Self::UndeclaredPointer
+        )
     }
 }
 
@@ -151,6 +165,24 @@ impl Validation {
                     "takes the address of {memory} in a value, but does not declare it; add `Op::reads` or `Op::writes`"
                 );
                 warn(FindingKind::UndeclaredBuffer, &problem);
+            }
+            for (index, span) in node.op.hidden_writes() {
+                let problem = format!(
+                    "may write {} through argument {}, which it takes as read; if it does, make that `InOut` or `Out`",
+                    span.memory,
+                    index + 1
+                );
+                warn(FindingKind::UndeclaredWrite, &problem);
+            }
+            if let Some(opaque) = node
+                .op
+                .hidden_accesses()
+                .filter(|it| it.cause == Cause::FollowsPointer)
+            {
+                let problem = format!(
+                    "may touch more than it declares: {opaque}; add `Op::reads`, `Op::writes` or `Op::opaque`"
+                );
+                warn(FindingKind::UndeclaredPointer, &problem);
             }
             match node.op.form() {
                 _ if node.kind() != OpKind::Foreign => {}

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::op::{Captured, Form, KernelCall, MAX_TYPED_ARGS, Op, Work};
 use crate::optimize::Task;
 use crate::raw::{Command, KernelLaunch};
+use crate::resource::Entry;
 
 impl Op {
     /// Lends out the op as a driver command. It must have been prepared, and not be nested.
@@ -20,7 +21,13 @@ impl Op {
     ) -> Result<R> {
         let command = match &self.work {
             Work::Kernel(call) if !call.launch.is_empty => {
-                return with_launch(call, task, self.stream_priority.into(), &handles, run);
+                return with_launch(
+                    call,
+                    task.entry(call)?,
+                    self.stream_priority.into(),
+                    &handles,
+                    run,
+                );
             }
             _ if self.form() == Form::Empty => Command::Empty,
             Work::Copy(copy) => Command::Copy(copy.transfer()),
@@ -48,24 +55,24 @@ impl Op {
     /// Gives the copy of the kernel that `task` runs, if it runs one, the original's attributes.
     pub(super) fn share_attributes(&self, task: Task) -> Result<()> {
         match self.kernel().filter(|_| task.is_linked()) {
-            Some(call) => call.function.share_attributes(task.function(call)?),
+            Some(call) => call.function.share_attributes(&task.entry(call)?.raw),
             None => Ok(()),
         }
     }
 }
 
 #[inline(always)]
-fn with_launch<R>(
+pub(super) fn with_launch<R>(
     call: &KernelCall,
-    task: Task,
+    entry: &Entry,
     stream_priority: i32,
     handles: &Handles<'_>,
     run: impl FnOnce(&Command<'_>) -> Result<R>,
 ) -> Result<R> {
-    let function = task.function(call)?;
+    let count = call.args.len() + entry.variables.len();
     let (mut few, mut many) = ([ptr::null::<c_void>(); MAX_TYPED_ARGS], Vec::new());
-    let arguments = few.get_mut(..call.args.len()).unwrap_or_else(|| {
-        many.resize(call.args.len(), ptr::null());
+    let arguments = few.get_mut(..count).unwrap_or_else(|| {
+        many.resize(count, ptr::null());
         &mut many
     });
     for (argument, arg) in arguments.iter_mut().zip(&call.args) {
@@ -75,8 +82,11 @@ fn with_launch<R>(
                 .map(|handle| ptr::from_ref(handle).cast())
         })?;
     }
+    for (argument, address) in arguments.iter_mut().rev().zip(entry.variables.iter().rev()) {
+        *argument = ptr::from_ref(address).cast();
+    }
     run(&Command::Kernel(KernelLaunch {
-        function,
+        function: &entry.raw,
         geometry: &call.launch.geometry,
         stream_priority,
         arguments,

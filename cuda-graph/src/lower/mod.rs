@@ -3,6 +3,7 @@
 mod command;
 mod conditions;
 mod eager;
+mod generated;
 mod graph;
 mod nodes;
 mod site;

@@ -154,9 +154,11 @@ impl<'a> Lowering<'a> {
             }
             let after = if preds.is_empty() { entry } else { &full };
             let bodies = Vec::from_iter(level.bodies(at));
-            let (node, nested) = self
-                .op(to, named, &op, task, &bodies, after)
-                .cannot(format_args!("add {op}"))?;
+            let added = match task.is_generated() {
+                true => self.generated(to, named, level, task, after),
+                false => self.op(to, named, &op, task, &bodies, after),
+            };
+            let (node, nested) = added.cannot(format_args!("add {op}"))?;
             for &from in &early {
                 // SAFETY: a plan makes an edge programmatic only between kernels, and `op` has been
                 // lowered with a function that waits.
@@ -164,6 +166,9 @@ impl<'a> Lowering<'a> {
                     .cannot(format_args!("add an edge to {op}"))?;
             }
             placed.nodes[at] = node;
+            for member in level.merge(task).iter().flat_map(|it| &it.members) {
+                placed.nodes[member.op as usize] = node;
+            }
             placed.nested.extend(nested.map(|nested| (at, nested)));
         }
         Ok(placed)
@@ -206,22 +211,43 @@ impl<'a> Lowering<'a> {
         task: Task,
         after: &[RawNode],
     ) -> Result<RawNode> {
-        if let Some(call) = op.kernel()
-            && !self
-                .code
-                .iter()
-                .rev()
-                .take(8)
-                .any(|code| Arc::ptr_eq(code, &call.function.code))
-        {
-            self.code.push(Arc::clone(&call.function.code));
-        }
+        self.keep_code(op);
         op.share_attributes(task)?;
         let handles = Handles {
             named: Some(named),
             enclosing: to.enclosing,
         };
         op.with_command(task, handles, |command| self.add(to, command, after))
+    }
+
+    /// The plan keeps a generated kernel loaded.
+    fn generated(
+        &mut self,
+        to: Destination<'a>,
+        named: &mut Named,
+        level: Planned<'_>,
+        task: Task,
+        after: &[RawNode],
+    ) -> Result<Added> {
+        let op = level.program.op(task.op as usize);
+        self.name_conditions(named, op)?;
+        self.keep_code(op);
+        let handles = Handles {
+            named: Some(named),
+            enclosing: to.enclosing,
+        };
+        let node =
+            level.with_generated(task, handles, &mut |command| self.add(to, command, after))?;
+        Ok((node, None))
+    }
+
+    fn keep_code(&mut self, op: &Op) {
+        let mut latest = self.code.iter().rev().take(8);
+        if let Some(call) = op.kernel()
+            && !latest.any(|code| Arc::ptr_eq(code, &call.function.code))
+        {
+            self.code.push(Arc::clone(&call.function.code));
+        }
     }
 
     fn condition(&mut self, initial: u32) -> Result<u64> {

@@ -1,5 +1,7 @@
 //! Finds an op's nodes in an exec, and sets them.
 
+use std::collections::HashSet;
+
 use super::Placed;
 use super::conditions::Handles;
 use crate::error::Result;
@@ -87,6 +89,12 @@ impl<'a> Site<'a> {
         self.handles.enclosing.is_some()
     }
 
+    /// Whether the op here shares its node with others.
+    pub(crate) fn is_merged(&self) -> bool {
+        self.task()
+            .is_some_and(|task| self.level.merge(task).is_some())
+    }
+
     /// Whether the op here may have programmatic edges.
     pub(crate) fn is_linked(&self) -> bool {
         self.task().is_some_and(|task| task.is_linked())
@@ -116,17 +124,28 @@ impl<'a> Site<'a> {
         task: Task,
         work: &Op,
     ) -> Result<()> {
-        let set = work.with_command(
-            task,
-            self.handles,
-            #[inline(always)]
+        let set = if task.is_generated() {
             // SAFETY: the caller's promise.
-            |command| unsafe { exec.set(current, self.node(), command) },
-        );
+            let mut set = |command: &Command<'_>| {
+                unsafe { exec.set(current, self.node(), command) }.map(|()| self.node())
+            };
+            self.level
+                .with_generated(task, self.handles, &mut set)
+                .map(drop)
+        } else {
+            work.with_command(
+                task,
+                self.handles,
+                #[inline(always)]
+                // SAFETY: the caller's promise.
+                |command| unsafe { exec.set(current, self.node(), command) },
+            )
+        };
         set.cannot(format_args!("set {}", self.op()))
     }
 
-    /// Sets the nodes here, which ran `old`, to the program's op, and counts them.
+    /// Sets the nodes here, which ran `old`, to the program's op, and counts them. `merged` has
+    /// the nodes of merged ops that have been set already, to the values of all their ops.
     ///
     /// # Safety
     ///
@@ -139,15 +158,20 @@ impl<'a> Site<'a> {
         exec: &mut RawExec,
         current: &Current,
         old: &Op,
+        merged: &mut HashSet<RawNode>,
     ) -> Result<usize> {
         if let Some(was) = old.nested() {
             // SAFETY: the caller's promise.
-            return unsafe { self.set_nested(exec, current, was) };
+            return unsafe { self.set_nested(exec, current, was, merged) };
         }
         let Some(task) = self.task() else {
             return Ok(0);
         };
-        self.op().share_attributes(task)?;
+        if !task.is_generated() {
+            self.op().share_attributes(task)?;
+        } else if self.is_merged() && !merged.insert(self.node()) {
+            return Ok(0);
+        }
         // SAFETY: the caller's promise.
         unsafe { self.set_to(exec, current, task, &self.level.work(task)) }.map(|()| 1)
     }
@@ -188,6 +212,7 @@ impl<'a> Site<'a> {
         exec: &mut RawExec,
         current: &Current,
         was: &Nested,
+        merged: &mut HashSet<RawNode>,
     ) -> Result<usize> {
         // SAFETY: the caller's promise.
         let mut count = unsafe { self.set_head(exec, current, was) }?;
@@ -200,8 +225,8 @@ impl<'a> Site<'a> {
                 // SAFETY: the caller's promise covers all that is inside.
                 count += unsafe {
                     match old.nested() {
-                        Some(was) => site.set_nested(exec, current, was),
-                        None if site.differs_from(old) => site.set(exec, current, old),
+                        Some(was) => site.set_nested(exec, current, was, merged),
+                        None if site.differs_from(old) => site.set(exec, current, old, merged),
                         None => Ok(0),
                     }
                 }?;

@@ -1,10 +1,8 @@
 //! The kernels that this crate brings, as PTX text, so that users need no nvcc for them.
 
-use std::sync::Arc;
-
-use super::{Arg, Condition, Dynamic, Kernel, KernelCall, Launch, Op, Value, Work};
+use super::{Arg, Condition, Dynamic, Kernel, KernelCall, Launch, Op, Transfers, Value, Work};
 use crate::error::{ErrorKind, Result};
-use crate::resource::{Buffer, Context, Function, Span};
+use crate::resource::{Buffer, Context, Span};
 
 const LOOP_TURN: &str = "cuda_graph_loop_turn";
 
@@ -12,46 +10,7 @@ pub(crate) struct Builtin;
 
 struct FillKernels {
     repeat: Kernel<Dynamic>,
-    memset: Memset,
-}
-
-/// Does what the driver's fills do, but as a kernel, which can have programmatic edges.
-#[derive(Clone)]
-pub(crate) struct Memset(Kernel<Dynamic>);
-
-impl Memset {
-    pub(crate) fn function(&self) -> &Arc<Function> {
-        self.0.function()
-    }
-
-    /// The call that does the work of `op`, if that is such a fill.
-    pub(crate) fn op_for(&self, op: &Op) -> Option<Op> {
-        /// Each of a block's threads takes up to four words.
-        const BYTES_A_BLOCK: usize = 4096;
-        let (Work::Fill(fill), Some(bytes)) = (&op.work, op.fill_bytes()) else {
-            return None;
-        };
-        let copies = match fill.element {
-            1 => 0x0101_0101,
-            2 => 0x0001_0001,
-            _ => 1,
-        };
-        let to = Arg(Value::Memory {
-            span: fill.to.clone(),
-            reads: false,
-            writes: true,
-        });
-        let args = vec![
-            to,
-            Arg::value(bytes as u64),
-            Arg::value(fill.value * copies),
-        ];
-        let blocks = bytes.div_ceil(BYTES_A_BLOCK).min(1 << 16) as u32;
-        let threads = bytes.min(1024).div_ceil(4).next_multiple_of(32) as u32;
-        // SAFETY: with any launch, the kernel writes the bytes of `to`, and nothing else.
-        let work = unsafe { self.0.call(Launch::new(blocks, threads), args) }.work;
-        Some(Op { work, ..op.clone() })
-    }
+    transfers: Transfers,
 }
 
 /// Apart from the fill, since code that sets a condition runs only in a graph.
@@ -116,8 +75,8 @@ impl Builtin {
         }
     }
 
-    pub(crate) fn memset(context: &Context) -> Result<&Memset> {
-        Self::fills(context).map(|kernels| &kernels.memset)
+    pub(crate) fn transfers(context: &Context) -> Result<&Transfers> {
+        Self::fills(context).map(|kernels| &kernels.transfers)
     }
 
     fn fills(context: &Context) -> Result<&FillKernels> {
@@ -125,7 +84,10 @@ impl Builtin {
             let module = context.load_module(include_str!("fill.ptx"))?;
             Ok(FillKernels {
                 repeat: module.kernel("cuda_graph_fill")?,
-                memset: Memset(module.kernel("cuda_graph_memset")?),
+                transfers: Transfers {
+                    memset: module.kernel("cuda_graph_memset")?,
+                    copy: module.kernel("cuda_graph_copy")?,
+                },
             })
         })
     }

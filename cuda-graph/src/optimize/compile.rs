@@ -1,57 +1,148 @@
-//! The step that compiles the edited kernels of a plan.
+//! The step that compiles the edited and generated kernels of a plan.
 
-use std::collections::HashSet;
-use std::fmt;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{Planned, Task};
+use cuda_graph_ptx::rewrite::edit::Edit;
+
+use super::merging::Merge;
+use super::plan::{Generated, Tasks};
+use super::specializing::Special;
+use super::{Facts, Task};
 use crate::error::{Error, Result};
-use crate::op::KernelCall;
-use crate::resource::Function;
+use crate::op::{KernelCall, Program};
+use crate::resource::{Function, MergedKernel, Recipe, SpecialKernel};
 
-pub(super) struct Failure {
-    pub(super) function: Arc<Function>,
-    error: Error,
+/// What is kept from one round of planning to the next.
+#[derive(Default)]
+pub(super) struct Compiler {
+    /// `None` where it failed.
+    merged: HashMap<Recipe, Option<Arc<MergedKernel>>>,
+    failed: HashSet<*const Function>,
+    /// What did not compile, with the compiler's log.
+    pub(super) logs: Vec<String>,
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { function, error } = self;
-        write!(f, "kernel `{}` runs unedited: {error}", function.name)
-    }
-}
-
-/// Makes [`Task::function`] give the function that the plan means, for every task. Each kernel that
-/// fails is tried and listed once.
-pub(super) fn all(top: Planned<'_>) -> Vec<Failure> {
-    let (mut levels, mut failures, mut failed) = (vec![top], Vec::new(), HashSet::new());
-    while let Some(level) = levels.pop() {
-        for task in level.tasks() {
-            levels.extend(level.bodies(task.op as usize));
-            if let Some(call) = level.work(task).kernel()
-                && !failed.contains(&Arc::as_ptr(&call.function))
-                && let Err(error) = one(task, call)
-            {
-                failed.insert(Arc::as_ptr(&call.function));
-                let function = Arc::clone(&call.function);
-                failures.push(Failure { function, error });
+impl Compiler {
+    /// Gives every task the function that the plan means, and tells whether it could. If not,
+    /// `facts` now rule out a rewrite that failed.
+    pub(super) fn run(
+        &mut self,
+        program: &Program,
+        top: &mut Tasks,
+        facts: &mut Facts<'_>,
+    ) -> bool {
+        let (mut levels, mut is_whole) = (vec![(program, top)], true);
+        while let Some((program, tasks)) = levels.pop() {
+            for index in 0..tasks.all.len() {
+                is_whole &= self.task(program, tasks, tasks.all[index], facts);
+            }
+            for (&op, bodies) in &mut tasks.bodies {
+                levels.extend(program.op(op).bodies().iter().zip(bodies));
             }
         }
+        is_whole
     }
-    failures
+
+    fn task(
+        &mut self,
+        program: &Program,
+        tasks: &mut Tasks,
+        task: Task,
+        facts: &mut Facts<'_>,
+    ) -> bool {
+        if let Some(Generated::Merged(merge)) = tasks.generated_mut(task) {
+            merge.kernel = self.merged(merge, task, facts);
+            return merge.kernel.is_some();
+        }
+        let work = tasks.work(task, program.op(task.op as usize));
+        let Some(call) = work.kernel() else {
+            return true;
+        };
+        let key = Arc::as_ptr(&call.function);
+        if self.failed.contains(&key) && task.edit(call).is_some() {
+            return false;
+        }
+        // A specialized task falls back on this one when its values change.
+        if let Err(error) = one(task, call) {
+            self.logs.push(format!(
+                "kernel `{}` runs unedited: {error}",
+                call.function.name
+            ));
+            self.failed.insert(key);
+            facts.rule_out(&call.function);
+            return false;
+        }
+        if let Some(Generated::Special(special)) = tasks.generated(task) {
+            special.kernel.get_or_init(|| {
+                specialize(special, call).unwrap_or_else(|error| {
+                    self.logs.push(format!(
+                        "kernel `{}` is not specialized: {error}",
+                        call.function.name
+                    ));
+                    None
+                })
+            });
+        }
+        true
+    }
+
+    fn merged(
+        &mut self,
+        merge: &Merge,
+        task: Task,
+        facts: &mut Facts<'_>,
+    ) -> Option<Arc<MergedKernel>> {
+        let parts = merge
+            .members
+            .iter()
+            .map(|it| (Arc::clone(&it.part), it.run, it.stage));
+        let recipe = Recipe {
+            parts: parts.collect(),
+            waits: task.waits,
+            trigger: task.trigger,
+        };
+        let compile = |recipe: &Recipe| {
+            let failure = |error: Error| {
+                let (count, name) = (recipe.parts.len(), &recipe.parts[0].0.function.name);
+                self.logs.push(format!(
+                    "{count} launches from `{name}` on are not merged: {error}"
+                ));
+                recipe
+                    .parts
+                    .iter()
+                    .for_each(|it| facts.rule_out_merging(&it.0.function));
+            };
+            recipe.compile().map(Arc::new).map_err(failure).ok()
+        };
+        self.merged
+            .entry(recipe)
+            .or_insert_with_key(compile)
+            .clone()
+    }
+}
+
+/// Where the kernel cannot be specialized, it may still wait late.
+fn specialize(special: &Special, call: &KernelCall) -> Result<Option<SpecialKernel>> {
+    let mut kernel = special.function.specialize(&special.edit)?;
+    if kernel.is_none() && special.edit.fixed.is_some() && special.waits_late() {
+        kernel = special.function.specialize(&Edit {
+            fixed: None,
+            ..special.edit.clone()
+        })?;
+    }
+    kernel
+        .iter()
+        .try_for_each(|it| it.entry.prepare_for(&call.launch.geometry))?;
+    Ok(kernel)
 }
 
 pub(super) fn one(task: Task, call: &KernelCall) -> Result<()> {
-    let Some(trigger) = task.edit(call) else {
-        return Ok(());
-    };
-    let (copy, geometry) = (call.function.compile(trigger)?, &call.launch.geometry);
-    copy.allow_shared(geometry.shared)?;
-    if copy.takes(geometry) {
-        return Ok(());
+    match task.edit(call) {
+        Some(trigger) => call
+            .function
+            .compile(trigger)?
+            .prepare_for(&call.launch.geometry),
+        None => Ok(()),
     }
-    Err(Error::unsupported(format_args!(
-        "its copy needs more registers, and so allows only {} threads a block",
-        copy.raw.max_threads
-    )))
 }

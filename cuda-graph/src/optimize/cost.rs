@@ -2,6 +2,7 @@
 //!
 //! The figures are those of an H100. Each errs towards leaving the work as it was recorded.
 
+use super::Merge;
 use crate::op::{Form, Op};
 use crate::order::{Dag, Touch};
 use crate::raw::Device;
@@ -10,6 +11,7 @@ use crate::raw::Device;
 const LANE: u64 = 1500;
 
 const KERNEL_START: u64 = 800;
+const STAGE: u64 = 150;
 const COPY_START: u64 = 2000;
 /// For a library's call, a loop or a child graph, whose work is not known.
 const UNKNOWN_WORK: u64 = 4000;
@@ -33,16 +35,29 @@ pub(super) struct Estimate {
 }
 
 impl Estimate {
-    pub(super) fn of(op: &Op, touches: &[Touch], device: &Device) -> Self {
+    pub(super) fn of(op: &Op, merge: Option<&Merge>, touches: &[Touch], device: &Device) -> Self {
         let sizes = touches.iter().map(Touch::bytes);
         let declared = sizes.fold(0, u64::saturating_add).min(1 << 40);
+        let launch = |blocks: u64, threads: u64, stages: u32| {
+            let busy = blocks.min(device.multiprocessors.into());
+            let bytes = declared.min(threads.saturating_mul(BYTES_A_THREAD));
+            (
+                KERNEL_START + STAGE * u64::from(stages - 1),
+                bytes,
+                busy * MULTIPROCESSOR_RATE,
+            )
+        };
         let (start, bytes, rate) = match (op.form(), op.kernel()) {
+            _ if merge.is_some() => {
+                merge.map_or((0, 0, 0), |it| launch(it.blocks, it.threads, it.stages))
+            }
             (Form::Kernel, Some(call)) => {
                 let geometry = &call.launch.geometry;
-                let threads = geometry.blocks().saturating_mul(geometry.threads());
-                let busy = geometry.blocks().min(device.multiprocessors.into());
-                let bytes = declared.min(threads.saturating_mul(BYTES_A_THREAD));
-                (KERNEL_START, bytes, busy * MULTIPROCESSOR_RATE)
+                launch(
+                    geometry.blocks(),
+                    geometry.blocks().saturating_mul(geometry.threads()),
+                    1,
+                )
             }
             (Form::Fill, _) => (KERNEL_START, declared, DEVICE_RATE),
             (

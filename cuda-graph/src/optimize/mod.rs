@@ -7,27 +7,33 @@ mod compile;
 mod cost;
 mod facts;
 mod links;
+mod merging;
 mod needs;
 mod options;
 mod ordering;
 mod plan;
 mod reason;
+mod specializing;
 mod triggers;
 mod verify;
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
+pub(crate) use merging::Merge;
 pub(crate) use options::Choices;
 pub use options::{EarlyTrigger, OptimizeOptions};
-pub(crate) use plan::{Plan, Planned, Task};
-pub use reason::FullEdgeReason;
+pub(crate) use plan::{Generated, Plan, Planned, Task};
+pub use reason::{FullEdgeReason, UnmergedReason};
 
 use crate::error::Result;
 use crate::op::Program;
 use crate::resource::Context;
 use facts::Facts;
+use merging::Merger;
 use needs::Needs;
 use plan::Tasks;
+use specializing::Specials;
 
 /// What the passes read about one level: the top of a graph, or one body.
 struct Input<'a> {
@@ -36,61 +42,91 @@ struct Input<'a> {
     options: OptimizeOptions,
     /// The numbers of the ops that may have no programmatic edges.
     unlinked: &'a BTreeSet<u32>,
+    /// Of its launches.
     needs: Needs,
+    specials: &'a RefCell<Specials>,
 }
 
-const PASSES: [fn(&Input<'_>, &mut Tasks); 3] = [ordering::run, links::run, triggers::run];
+const PASSES: [fn(&Input<'_>, &mut Tasks); 4] =
+    [ordering::run, links::run, triggers::run, specializing::run];
 
 /// Plans `program`, and compiles the kernels that the plan needs.
 pub(crate) fn optimize(context: &Context, program: &Program, choices: Choices) -> Result<Plan> {
-    let mut facts = Facts::gather(context, program.ops())?;
-    let mut logs = Vec::new();
-    // Each round that fails rules another kernel out, so this ends.
+    let mut facts = Facts::of_graph(context, program, choices.options)?;
+    let mut compiler = compile::Compiler::default();
+    // Each round that fails rules another rewrite out, so this ends.
     loop {
-        let tasks = plan(program, &facts, choices.options, &choices.unlinked);
-        let failures = compile::all(Planned::new(program, &tasks));
-        if failures.is_empty() {
-            return Ok(Plan::new(tasks, choices, logs));
-        }
-        for failure in failures {
-            facts.rule_out(&failure.function);
-            logs.push(failure.to_string());
+        let mut planner = Planner {
+            facts: &facts,
+            options: choices.options,
+            merger: Merger::default(),
+            specials: RefCell::default(),
+        };
+        let mut tasks = planner.plan(program, [&choices.unlinked, &choices.apart]);
+        drop(planner);
+        if compiler.run(program, &mut tasks, &mut facts) {
+            return Ok(Plan::new(tasks, choices, compiler.logs));
         }
     }
 }
 
-fn plan(
-    program: &Program,
-    facts: &Facts<'_>,
+struct Planner<'a> {
+    facts: &'a Facts<'a>,
     options: OptimizeOptions,
-    unlinked: &BTreeSet<u32>,
-) -> Tasks {
-    let input = Input {
-        program,
-        facts,
-        options,
-        unlinked,
-        needs: Needs::of(program, facts),
-    };
-    let mut tasks = Tasks::new(&input.needs.outline, facts.memset());
-    for pass in PASSES {
-        pass(&input, &mut tasks);
-        if cfg!(debug_assertions) {
-            let verdict = verify::level(program, &input.needs, &tasks, facts, options);
-            assert_eq!(verdict, Ok(()), "a pass of the optimizer is wrong");
-        }
-    }
-    drop(input);
+    merger: Merger,
+    specials: RefCell<Specials>,
+}
 
-    // A child's ops have numbers of their own, and cannot be disabled.
-    let none = BTreeSet::new();
-    for (index, op) in program.ops().enumerate() {
-        let unlinked = op.control().map_or(&none, |_| unlinked);
-        let bodies = op.bodies().iter();
-        let bodies = Vec::from_iter(bodies.map(|body| plan(body, facts, options, unlinked)));
-        if !bodies.is_empty() {
-            tasks.bodies.insert(index, bodies);
+impl Planner<'_> {
+    /// `numbers` are [`Choices::unlinked`] and [`Choices::apart`].
+    fn plan(&mut self, program: &Program, numbers: [&BTreeSet<u32>; 2]) -> Tasks {
+        let mut tasks = self.level(program, numbers);
+        // A child's ops have numbers of their own, and cannot be disabled.
+        let none = BTreeSet::new();
+        for (index, op) in program.ops().enumerate() {
+            let numbers = op.control().map_or([&none; 2], |_| numbers);
+            let bodies = Vec::from_iter(op.bodies().iter().map(|body| self.plan(body, numbers)));
+            if !bodies.is_empty() {
+                tasks.bodies.insert(index, bodies);
+            }
         }
+        tasks
     }
-    tasks
+
+    /// Apart from [`Self::plan`], which recurses, since this needs much stack.
+    #[inline(never)]
+    fn level(&mut self, program: &Program, numbers: [&BTreeSet<u32>; 2]) -> Tasks {
+        let (facts, options) = (self.facts, self.options);
+        let mut needs = Needs::of(program, facts);
+        let level = merging::Level {
+            program,
+            needs: &needs,
+            facts,
+            options,
+        };
+        let merging = self.merger.run(&level, numbers);
+        if !merging.tasks.is_empty() {
+            needs = needs
+                .regrouped(&merging.tasks)
+                .expect("ops are merged only within a stretch");
+        }
+        let mut tasks = Tasks::new(&needs.outline, facts.transfers(), merging);
+        tasks.is_entangled |= options.late_wait;
+        let input = Input {
+            program,
+            facts,
+            options,
+            unlinked: numbers[0],
+            needs,
+            specials: &self.specials,
+        };
+        for pass in PASSES {
+            pass(&input, &mut tasks);
+            if cfg!(debug_assertions) {
+                let verdict = verify::level(program, &tasks, facts, options);
+                assert_eq!(verdict, Ok(()), "a pass of the optimizer is wrong");
+            }
+        }
+        tasks
+    }
 }

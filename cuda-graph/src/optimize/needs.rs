@@ -18,6 +18,8 @@ pub(super) struct Needs {
     pub(super) outline: Outline,
     pub(super) footprints: Footprints,
     pub(super) requested: Dag,
+    /// The ops of each task, if any task has several.
+    members: Vec<Vec<u32>>,
 }
 
 impl Needs {
@@ -28,7 +30,7 @@ impl Needs {
         for &index in &outline.ops[..outline.work] {
             let op = program.op(index as usize);
             facts.touches(op, &mut touches);
-            footprints.push(touches.drain(..), op.is_barrier());
+            footprints.push(touches.drain(..), facts.is_barrier(op));
             let earlier = program.requested.preds(index as usize).iter();
             let earlier = earlier.filter_map(|&it| outline.task_of(it as usize));
             requested.push(earlier.filter(|&it| it < outline.work).map(|it| it as u32));
@@ -38,7 +40,41 @@ impl Needs {
             outline,
             footprints,
             requested,
+            members: Vec::new(),
         }
+    }
+
+    /// The needs of launches, where task `t` of these is part of task `tasks[t]`.
+    pub(super) fn regrouped(&self, tasks: &[u32]) -> Option<Self> {
+        let outline = self.outline.regrouped(tasks)?;
+        let mut members = vec![Vec::new(); outline.work];
+        for (old, &new) in (0..).zip(&tasks[..self.outline.work]) {
+            members[new as usize].push(old);
+        }
+        let (mut footprints, mut requested) = (Footprints::default(), Dag::default());
+        for (new, parts) in (0..).zip(&mut members) {
+            let olds = parts.iter().map(|&old: &u32| old as usize);
+            let mut touches =
+                Vec::from_iter(olds.clone().flat_map(|old| self.footprints.touches(old)));
+            touches.dedup();
+            footprints.push(
+                touches.into_iter().copied(),
+                olds.clone().any(|old| self.footprints.is_barrier(old)),
+            );
+            let earlier = olds
+                .flat_map(|old| self.requested.preds(old))
+                .map(|&it| tasks[it as usize]);
+            requested.push(earlier.filter(|&it| it < new));
+            parts
+                .iter_mut()
+                .for_each(|old| *old = self.outline.ops[*old as usize]);
+        }
+        Some(Self {
+            outline,
+            footprints,
+            requested,
+            members,
+        })
     }
 
     pub(super) fn op<'p>(&self, program: &'p Program, task: usize) -> &'p Op {
@@ -69,17 +105,23 @@ impl Needs {
     /// are seen to reach is a reason to keep an order, but too uncertain to add one.
     pub(super) fn across_branches(&self, program: &Program) -> Footprints {
         let (mut footprints, mut touches) = (Footprints::default(), Vec::new());
-        for op in (0..self.outline.work).map(|task| self.op(program, task)) {
-            let is_unknown = |op: &Op| op.is_opaque() || op.kind == OpKind::Host;
-            let (start, writes) = match &op.work {
-                Work::Record(event) | Work::Wait(event) => (
-                    EVENTS + event.as_raw().addr() as u64,
-                    op.kind == OpKind::Record,
-                ),
-                _ => (EVERYTHING, op.find(is_unknown).is_some()),
-            };
-            touches.push(Touch::new(start..start + 1, writes));
-            op.touches(&mut touches);
+        let is_unknown = |op: &Op| op.is_opaque() || op.kind == OpKind::Host;
+        for task in 0..self.outline.work {
+            let own = self
+                .members
+                .get(task)
+                .map_or(&self.outline.ops[task..=task], Vec::as_slice);
+            for op in own.iter().map(|&op| program.op(op as usize)) {
+                let (start, writes) = match &op.work {
+                    Work::Record(event) | Work::Wait(event) => (
+                        EVENTS + event.as_raw().addr() as u64,
+                        op.kind == OpKind::Record,
+                    ),
+                    _ => (EVERYTHING, op.find(is_unknown).is_some()),
+                };
+                touches.push(Touch::new(start..start + 1, writes));
+                op.touches(&mut touches);
+            }
             footprints.push(touches.drain(..), false);
         }
         footprints

@@ -137,6 +137,10 @@ impl OptimizeOptions {
         }
     }
 
+    pub(crate) fn merges(&self) -> bool {
+        self.side_by_side || self.block_threads > 0
+    }
+
     /// Unless the lanes are set, leaves no ops in a row just because that is as quick.
     pub(crate) fn widest(self) -> Self {
         self.lanes(self.lanes.unwrap_or(MAX_LANES))
@@ -159,6 +163,9 @@ pub(crate) struct Choices {
     /// The numbers of the ops that have ever been disabled. They get no programmatic edges even
     /// while they are enabled, so that switching between them needs no further rebuild.
     pub(crate) unlinked: BTreeSet<u32>,
+    /// Those of the ops whose kernel or launch has changed while they were merged. Neither these nor
+    /// the unlinked ones are merged again.
+    pub(crate) apart: BTreeSet<u32>,
 }
 
 impl From<OptimizeOptions> for Choices {
@@ -166,6 +173,7 @@ impl From<OptimizeOptions> for Choices {
         Self {
             options,
             unlinked: BTreeSet::new(),
+            apart: BTreeSet::new(),
         }
     }
 }

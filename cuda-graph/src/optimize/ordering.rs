@@ -18,7 +18,7 @@ pub(super) fn run(input: &Input<'_>, tasks: &mut Tasks) {
     let mut edges = Vec::with_capacity(outline.ops.len());
     for stretch in &outline.stretches {
         edges.extend(entries(input, stretch.tasks[0]));
-        tasks.spared_lanes |= loosen(input, stretch, &mut edges);
+        tasks.spared_lanes |= loosen(input, tasks, stretch, &mut edges);
     }
     let mut schedule = collect(edges, outline.work);
     if input.needs.has_forks() {
@@ -64,7 +64,7 @@ fn cause(input: &Input<'_>, from: u32, to: u32, otherwise: Cause) -> Cause {
 }
 
 /// Deals a stretch onto lanes. Tells whether some that it could have used might have lost.
-fn loosen(input: &Input<'_>, stretch: &Stretch, edges: &mut Vec<Edge>) -> bool {
+fn loosen(input: &Input<'_>, tasks: &Tasks, stretch: &Stretch, edges: &mut Vec<Edge>) -> bool {
     if stretch.tasks.len() == 1 {
         return false;
     }
@@ -76,7 +76,12 @@ fn loosen(input: &Input<'_>, stretch: &Stretch, edges: &mut Vec<Edge>) -> bool {
     let mut cached = [].as_slice();
     for task in stretch.tasks.iter().map(|&task| task as usize) {
         let touches = needs.footprints.touches(task);
-        let estimate = Estimate::of(needs.op(input.program, task), touches, device);
+        let estimate = Estimate::of(
+            needs.op(input.program, task),
+            tasks.merge(tasks.all[task]),
+            touches,
+            device,
+        );
         let mut is_fixed = needs.is_fixed(task);
         if input.options.lanes.is_none() && estimate.needs_the_cache(device) {
             // Beside other work, it would find what it reuses evicted.

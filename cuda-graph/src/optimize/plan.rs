@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use cuda_graph_ptx::rewrite::wait::Trigger;
 
-use super::{Choices, FullEdgeReason};
+use super::merging::{Merge, Merging};
+use super::specializing::Special;
+use super::{Choices, FullEdgeReason, UnmergedReason};
 use crate::error::{Error, Result};
-use crate::op::{KernelCall, Memset, Op, Program};
+use crate::op::{Form, KernelCall, Op, Program, Transfers};
 use crate::order::{Cause, Dag, Outline};
-use crate::raw::RawFunction;
+use crate::resource::Entry;
 
 /// The default is the identity, which runs each op as a task of its own, in recorded order.
 #[derive(Clone, Default)]
@@ -35,18 +37,31 @@ pub(super) struct Tasks {
     /// By the index of their op.
     pub(super) bodies: HashMap<usize, Vec<Tasks>>,
     /// What runs the fills that may have programmatic edges.
-    pub(super) memset: Option<Memset>,
+    transfers: Option<Transfers>,
+    pub(super) generated: Vec<Generated>,
+    /// Whether a change to one op's ranges can matter to ops that have no conflict with it.
+    pub(super) is_entangled: bool,
     /// Pairs of ops that the user had put side by side, and that conflict.
     pub(super) conflicts: Vec<[u32; 2]>,
     /// Whether independent ops were left one after another, since lanes might have lost.
     pub(super) spared_lanes: bool,
 }
 
+/// A kernel that was made for one task, or for some alike.
+pub(crate) enum Generated {
+    Merged(Merge),
+    Special(Arc<Special>),
+}
+
 /// One node of the driver's graph, and how it takes part in programmatic edges.
 #[derive(Clone, Copy)]
 pub(crate) struct Task {
-    /// The index of the op that it runs.
+    /// The index of the op that it runs, or of the first of them.
     pub(crate) op: u32,
+    /// Its index among the generated kernels plus one, or 0.
+    generated: u32,
+    /// With merging turned on, why the op has a launch of its own.
+    pub(crate) unmerged: Option<UnmergedReason>,
     /// Why no edge at either end can be programmatic.
     pub(super) barred: Option<FullEdgeReason>,
     /// Why no edge into it can be, when one otherwise would.
@@ -58,11 +73,22 @@ pub(crate) struct Task {
     pub(super) trigger_blocks: u32,
 }
 
+impl Generated {
+    fn as_merge(&self) -> Option<&Merge> {
+        match self {
+            Self::Merged(merge) => Some(merge),
+            Self::Special(_) => None,
+        }
+    }
+}
+
 impl Task {
     /// Runs the op as it is.
     pub(crate) const fn plain(op: usize) -> Self {
         Self {
             op: op as u32,
+            generated: 0,
+            unmerged: None,
             barred: Some(FullEdgeReason::TurnedOff),
             unedited: None,
             waits: false,
@@ -75,6 +101,11 @@ impl Task {
     #[inline]
     pub(crate) fn is_linked(&self) -> bool {
         self.barred.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn is_generated(&self) -> bool {
+        self.generated != 0
     }
 
     /// The trigger of the edited copy that runs `call`, or `None` for the user's own kernel.
@@ -92,14 +123,14 @@ impl Task {
         (self.waits || trigger != Trigger::None).then_some(trigger)
     }
 
-    /// The function to launch for `call`. This compiles nothing.
+    /// The general function to launch for `call`. This compiles nothing.
     #[inline(always)]
-    pub(crate) fn function<'a>(&self, call: &'a KernelCall) -> Result<&'a RawFunction> {
+    pub(crate) fn entry<'a>(&self, call: &'a KernelCall) -> Result<&'a Entry> {
         let copy = self.edit(call).and_then(|it| call.function.compiled(it));
         match copy.filter(|copy| copy.takes(&call.launch.geometry)) {
-            Some(copy) => Ok(&copy.raw),
+            Some(copy) => Ok(copy),
             // A trigger only changes the speed.
-            None if !self.waits || call.waits => Ok(&call.function.entry.raw),
+            None if !self.waits || call.waits => Ok(&call.function.entry),
             None => Err(Error::unsupported(FullEdgeReason::EditFailed)),
         }
     }
@@ -107,24 +138,69 @@ impl Task {
 
 impl Tasks {
     /// The tasks of `outline`, with no edges yet.
-    pub(super) fn new(outline: &Outline, memset: Option<Memset>) -> Self {
-        let ops = outline.ops.iter();
-        Self {
-            all: ops.map(|&op| Task::plain(op as usize)).collect(),
+    pub(super) fn new(outline: &Outline, transfers: Option<Transfers>, merging: Merging) -> Self {
+        let task = |op: &u32| Task {
+            unmerged: merging.reasons.get(op).copied(),
+            ..Task::plain(*op as usize)
+        };
+        let mut tasks = Self {
+            all: outline.ops.iter().map(task).collect(),
             of_op: outline.tasks_of_ops().collect(),
             dag: Dag::default(),
             causes: Vec::new(),
             bodies: HashMap::new(),
-            memset,
+            transfers,
+            generated: Vec::new(),
+            is_entangled: !merging.merges.is_empty(),
             conflicts: Vec::new(),
             spared_lanes: false,
+        };
+        for merge in merging.merges {
+            if let Some(task) = outline.task_of(merge.members[0].op as usize) {
+                tasks.generate(task, Generated::Merged(merge));
+            }
         }
+        tasks
+    }
+
+    pub(super) fn generate(&mut self, task: usize, kernel: Generated) {
+        self.generated.push(kernel);
+        self.all[task].generated = self.generated.len() as u32;
+    }
+
+    pub(super) fn generated(&self, task: Task) -> Option<&Generated> {
+        self.generated
+            .get((task.generated as usize).checked_sub(1)?)
+    }
+
+    pub(super) fn generated_mut(&mut self, task: Task) -> Option<&mut Generated> {
+        self.generated
+            .get_mut((task.generated as usize).checked_sub(1)?)
+    }
+
+    pub(super) fn merge(&self, task: Task) -> Option<&Merge> {
+        self.generated(task)?.as_merge()
+    }
+
+    pub(super) fn merges(&self) -> impl Iterator<Item = &Merge> {
+        self.generated.iter().filter_map(Generated::as_merge)
     }
 
     /// `op` as a kernel, if it is one or is a fill that can be run as one.
     pub(super) fn as_kernel<'a>(&self, op: &'a Op) -> Cow<'a, Op> {
-        let fill = self.memset.as_ref().and_then(|memset| memset.op_for(op));
-        fill.map_or(Cow::Borrowed(op), Cow::Owned)
+        let transfers = self.transfers.as_ref().filter(|_| op.form() == Form::Fill);
+        transfers
+            .and_then(|it| it.op_for(op))
+            .map_or(Cow::Borrowed(op), Cow::Owned)
+    }
+
+    /// What a task that is not merged gives the driver for its op.
+    #[inline]
+    pub(super) fn work<'a>(&self, task: Task, op: &'a Op) -> Cow<'a, Op> {
+        match task.is_linked() && op.kernel().is_none() {
+            true => self.as_kernel(op),
+            false => Cow::Borrowed(op),
+        }
     }
 
     /// Why an edge is not programmatic, or `None` if it is.
@@ -172,13 +248,6 @@ pub(crate) struct Planned<'a> {
 }
 
 impl<'a> Planned<'a> {
-    pub(super) fn new(program: &'a Program, tasks: &'a Tasks) -> Self {
-        Self {
-            program,
-            tasks: Some(tasks),
-        }
-    }
-
     pub(crate) fn as_recorded(program: &'a Program) -> Self {
         Self {
             program,
@@ -207,14 +276,24 @@ impl<'a> Planned<'a> {
         self.tasks.map_or(Some(op), planned)
     }
 
-    /// What the task gives the driver.
+    /// What a task that is not merged gives the driver.
     #[inline]
     pub(crate) fn work(self, task: Task) -> Cow<'a, Op> {
         let op = self.program.op(task.op as usize);
-        match self.tasks {
-            Some(tasks) if task.is_linked() && op.kernel().is_none() => tasks.as_kernel(op),
-            _ => Cow::Borrowed(op),
-        }
+        self.tasks
+            .map_or(Cow::Borrowed(op), |tasks| tasks.work(task, op))
+    }
+
+    pub(crate) fn generated(self, task: Task) -> Option<&'a Generated> {
+        self.tasks?.generated(task)
+    }
+
+    pub(crate) fn merge(self, task: Task) -> Option<&'a Merge> {
+        self.tasks?.merge(task)
+    }
+
+    pub(crate) fn merges(self) -> impl Iterator<Item = &'a Merge> {
+        self.tasks.into_iter().flat_map(Tasks::merges)
     }
 
     pub(crate) fn body(self, op: usize, body: usize) -> Self {

@@ -1,4 +1,4 @@
-//! Why an edge is not programmatic.
+//! Why an edge is not programmatic, and why a launch is not merged.
 
 use std::fmt;
 
@@ -84,6 +84,75 @@ impl FullEdgeReason {
             Refusal::HoistedLoads => Self::HoistedLoads,
             Refusal::UnknownCall => Self::UnknownCall,
             _ => Self::NotUnderstood,
+        }
+    }
+}
+
+/// Why an op has a launch of its own, though the options merge launches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum UnmergedReason {
+    /// It could be merged, but nothing that suits it is next to it.
+    Alone,
+    /// It is no kernel, and no fill or copy on the device.
+    NotKernel,
+    /// It is too large for one block, and the options put nothing like it side by side.
+    TooLarge,
+    /// It is opaque, or its kernel follows pointers.
+    Opaque,
+    /// It is a cooperative or cluster launch, has a priority, waits by itself or sets a condition.
+    LaunchAttribute,
+    /// It has been disabled, or its kernel or launch changed while it was merged.
+    Changed,
+    /// Branches of its graph conflict, and so run in the order in which they were enqueued.
+    RacingBranches,
+    /// The kernel was loaded without its PTX.
+    NoPtx,
+    /// The kernel may wait in a loop for memory or a clock to change.
+    Polls,
+    /// Some of its threads may leave while others wait at a barrier or a shuffle.
+    EarlyExit,
+    /// Merging might change how the assembler rounds its results.
+    Rounding,
+    /// The kernel has code that a merged kernel cannot hold.
+    Unsuitable,
+    /// The plan already has as many kinds of merged kernel as it may.
+    TooManyKinds,
+    /// A merged kernel with it did not compile or fit.
+    EditFailed,
+}
+
+impl fmt::Display for UnmergedReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Alone => "nothing that suits it is next to it",
+            Self::NotKernel => "it is not a kernel",
+            Self::TooLarge => "it is too large for one block",
+            Self::Opaque => "it is opaque, or follows pointers",
+            Self::LaunchAttribute => "it has a launch attribute, a wait or a condition of its own",
+            Self::Changed => "it was disabled, or its kernel or launch changed",
+            Self::RacingBranches => "branches of its graph conflict",
+            Self::NoPtx => "the kernel was loaded without its PTX",
+            Self::Polls => "the kernel may wait for memory or a clock to change",
+            Self::EarlyExit => "some of its threads may leave while others wait for them",
+            Self::Rounding => "its results might be rounded otherwise",
+            Self::Unsuitable => "the kernel has code that a merged kernel cannot hold",
+            Self::TooManyKinds => "the plan has as many kinds of merged kernel as it may",
+            Self::EditFailed => "the merged kernel did not compile or fit",
+        })
+    }
+}
+
+impl UnmergedReason {
+    pub(super) fn of(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NoPtx => Self::NoPtx,
+            Refusal::Polls => Self::Polls,
+            Refusal::EarlyExit => Self::EarlyExit,
+            Refusal::Rounding => Self::Rounding,
+            Refusal::Cluster => Self::LaunchAttribute,
+            Refusal::Geometry | Refusal::NoRoom => Self::TooLarge,
+            _ => Self::Unsuitable,
         }
     }
 }

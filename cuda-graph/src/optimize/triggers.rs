@@ -7,17 +7,19 @@
 
 use cuda_graph_ptx::rewrite::wait::Trigger;
 
+use super::links::launch_of;
 use super::ordering::DEFAULT_LANES;
 use super::plan::Tasks;
 use super::{EarlyTrigger, Input};
 
 pub(super) fn run(input: &Input<'_>, tasks: &mut Tasks) {
     let blocks = |task: usize| {
-        let op = tasks.as_kernel(input.needs.op(input.program, task));
-        let call = op.kernel()?;
-        let can_trigger = !call.waits && input.facts.refusal(call).is_none();
-        let might_lose = input.options.trigger == EarlyTrigger::Auto && input.facts.rereads(call);
-        Some((call.launch.geometry.blocks(), can_trigger && !might_lose))
+        let launch = launch_of(input, tasks, task)?;
+        let might_lose = input.options.trigger == EarlyTrigger::Auto && launch.rereads;
+        Some((
+            launch.blocks,
+            !launch.waits && launch.refusal.is_none() && !might_lose,
+        ))
     };
     let blocks = Vec::from_iter((0..tasks.all.len()).map(blocks));
     // The largest grid that waits for each task.

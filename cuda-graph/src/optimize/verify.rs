@@ -2,9 +2,12 @@
 //!
 //! That checks the passes, and tells whether an exec's plan still suits ops that have changed.
 
+use std::sync::Arc;
+
 use super::needs::Needs;
-use super::plan::{Task, Tasks};
-use super::{Facts, OptimizeOptions, Plan, Planned, compile, links};
+use super::plan::{Generated, Task, Tasks};
+use super::{Facts, OptimizeOptions, Plan, Planned, compile, links, merging};
+use crate::error::Result;
 use crate::op::{Op, Program};
 use crate::order::{self, Dag, Footprints, Territory, Touch};
 use crate::resource::Context;
@@ -18,18 +21,45 @@ impl Plan {
         let Some(choices) = self.choices() else {
             return Ok(());
         };
-        let facts = Facts::gather(context, program.ops()).map_err(|it| it.to_string())?;
+        let facts =
+            Facts::of_graph(context, program, choices.options).map_err(|it| it.to_string())?;
         let mut levels = vec![self.of(program)];
         while let Some(planned) = levels.pop() {
             let Planned { program, tasks } = planned;
-            let (needs, tasks) = (Needs::of(program, &facts), tasks.ok_or("a body is new")?);
-            level(program, &needs, tasks, &facts, choices.options)?;
+            level(
+                program,
+                tasks.ok_or("a body is new")?,
+                &facts,
+                choices.options,
+            )?;
             for task in planned.tasks() {
                 make_runnable(planned, task, &facts)?;
                 levels.extend(planned.bodies(task.op as usize));
             }
         }
         Ok(())
+    }
+
+    /// The numbers of the merged ops that have another kernel or launch in `program`, which has the
+    /// plan's shape.
+    pub(crate) fn strays(&self, context: &Context, program: &Program) -> Result<Vec<u32>> {
+        let (mut levels, mut strays) = (vec![self.of(program)], Vec::new());
+        let facts = Facts::gather(context, program.ops())?;
+        while let Some(planned) = levels.pop() {
+            let program = planned.program;
+            let members = planned.merges().flat_map(|merge| &merge.members);
+            // A refresh may have given a body another shape.
+            let members = members.filter(|it| (it.op as usize) < program.len());
+            strays.extend(
+                members
+                    .filter(|it| !it.fits(&facts, program.op(it.op as usize)))
+                    .map(|it| program.number(it.op as usize)),
+            );
+            // A child's ops have numbers of their own.
+            let conditionals = (0..program.len()).filter(|&op| program.op(op).control().is_some());
+            levels.extend(conditionals.flat_map(|op| planned.bodies(op)));
+        }
+        Ok(strays)
     }
 }
 
@@ -57,10 +87,21 @@ impl Planned<'_> {
             all
         };
         let (before, now) = (touches(old), touches(new));
+        let is_same = before == now && same_arguments(old, new);
         let mut gained = (0..)
             .zip(now)
             .filter(|(at, it)| before.get(*at) != Some(it));
-        !(new.nested().is_some() || old.is_barrier() || new.is_barrier())
+        let members = tasks
+            .merge(self.task(task))
+            .map_or(&[][..], |it| &it.members);
+        let member = members.iter().find(|it| it.op as usize == index);
+        let is_same_kernel = old
+            .kernel()
+            .zip(new.kernel())
+            .is_none_or(|(a, b)| Arc::ptr_eq(&a.function, &b.function));
+        !(new.nested().is_some() || facts.is_barrier(old) || facts.is_barrier(new))
+            && (!tasks.is_entangled || (is_same && is_same_kernel))
+            && member.is_none_or(|it| it.fits(&facts, new))
             && gained.all(|(_, touch)| admits(task, touch))
             && link(tasks, self.task(task), new, &facts).is_ok()
             && make_runnable(self, self.task(task), &facts).is_ok()
@@ -76,7 +117,20 @@ impl Planned<'_> {
     }
 }
 
+/// Whether two calls have their buffers in the same places among their arguments.
+fn same_arguments(old: &Op, new: &Op) -> bool {
+    let mut pairs = old
+        .kernel()
+        .into_iter()
+        .zip(new.kernel())
+        .flat_map(|(a, b)| a.args.iter().zip(&b.args));
+    pairs.all(|(a, b)| a.value_bytes().is_empty() == b.value_bytes().is_empty())
+}
+
 fn make_runnable(planned: Planned<'_>, task: Task, facts: &Facts<'_>) -> Verdict {
+    if planned.merge(task).is_some() {
+        return Ok(());
+    }
     let op = planned.work(task);
     let editable = op.kernel().filter(|call| facts.refusal(call).is_none());
     match editable.map(|call| compile::one(task, call)) {
@@ -92,17 +146,35 @@ fn unlinkable(op: &Op, reason: impl std::fmt::Display) -> String {
 
 pub(super) fn level(
     program: &Program,
-    needs: &Needs,
     tasks: &Tasks,
     facts: &Facts<'_>,
     options: OptimizeOptions,
 ) -> Verdict {
+    const EVENTS_DIFFER: &str = "the events need other edges";
+    let mut needs = Needs::of(program, facts);
+    if tasks.merges().next().is_some() {
+        let numbers = needs
+            .outline
+            .ops
+            .iter()
+            .map(|&op| *tasks.of_op.get(op as usize)?);
+        let numbers = numbers.collect::<Option<Vec<u32>>>().ok_or(EVENTS_DIFFER)?;
+        merging::Level {
+            program,
+            needs: &needs,
+            facts,
+            options,
+        }
+        .verify(tasks.merges(), &numbers)?;
+        needs = needs.regrouped(&numbers).ok_or(EVENTS_DIFFER)?;
+    }
+    let needs = &needs;
     let (outline, dag) = (&needs.outline, &tasks.dag);
     let is_placed = |leaf| dag.preds(leaf) == outline.entries(leaf);
     if !(outline.ops.iter().eq(tasks.all.iter().map(|task| &task.op))
         && (outline.work..outline.ops.len()).all(is_placed))
     {
-        return Err("the events need other edges".into());
+        return Err(EVENTS_DIFFER.into());
     }
     let conflicts_stay = options.trust_forks || !needs.has_forks();
     if !(keeps_stretches(needs, dag)
@@ -110,13 +182,20 @@ pub(super) fn level(
     {
         return Err("the ranges need other edges".into());
     }
-    let check = |&task: &Task| link(tasks, task, program.op(task.op as usize), facts);
-    tasks.all.iter().try_for_each(check)
+    tasks.all.iter().try_for_each(|&task| {
+        let op = program.op(task.op as usize);
+        match tasks.generated(task) {
+            Some(Generated::Special(special)) if !special.may_wait_late(facts, op) => Err(format!(
+                "{op} loads before its wait what an op may now write"
+            )),
+            _ => link(tasks, task, op, facts),
+        }
+    })
 }
 
 /// Whether `op` can have the programmatic edges of `task`.
 fn link(tasks: &Tasks, task: Task, op: &Op, facts: &Facts<'_>) -> Verdict {
-    if !task.is_linked() {
+    if !task.is_linked() || tasks.merge(task).is_some() {
         return Ok(());
     }
     let work = tasks.as_kernel(op);

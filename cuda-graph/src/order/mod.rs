@@ -6,6 +6,7 @@
 mod check;
 mod dag;
 mod footprints;
+mod groups;
 mod hazards;
 mod lanes;
 mod outline;
@@ -19,6 +20,7 @@ mod tests;
 pub(crate) use check::{Race, covers, races};
 pub(crate) use dag::Dag;
 pub(crate) use footprints::{Footprints, Touch};
+pub(crate) use groups::{Candidate, Need, Place, group, respects};
 pub(crate) use hazards::Cause;
 pub(crate) use outline::{Outline, Role, Stretch};
 pub(crate) use schedule::{MAX_LANES, Schedule, schedule};

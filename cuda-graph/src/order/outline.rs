@@ -72,6 +72,59 @@ impl Outline {
         outline
     }
 
+    /// The outline in which task `t` of this one is part of task `tasks[t]`, and whose op is the first
+    /// of its parts'. `None` if that joins stretches, or puts one before another that it follows.
+    pub(crate) fn regrouped(&self, tasks: &[u32]) -> Option<Self> {
+        let count = 1 + *tasks.iter().max()? as usize;
+        let work = count.checked_sub(self.ops.len() - self.work)?;
+        let (mut ops, mut stretch_of) = (vec![NO_TASK; count], vec![NO_TASK; work]);
+        for (old, &new) in tasks.iter().enumerate() {
+            ops[new as usize] = ops[new as usize].min(self.ops[old]);
+            match (self.stretch_of.get(old), stretch_of.get_mut(new as usize)) {
+                (Some(&own), Some(known)) if [NO_TASK, own].contains(known) => *known = own,
+                (None, None) if new as usize - work == old - self.work => {}
+                _ => return None,
+            }
+        }
+        let emptied = |it: &Stretch| Stretch {
+            tasks: Vec::new(),
+            ..*it
+        };
+        let mut stretches = Vec::from_iter(self.stretches.iter().map(emptied));
+        for (task, &stretch) in (0..).zip(&stretch_of) {
+            stretches.get_mut(stretch as usize)?.tasks.push(task);
+        }
+        let (mut order, mut preds) = (Dag::default(), Vec::new());
+        for task in 0..count {
+            let old = match stretch_of.get(task).map(|&it| it as usize) {
+                Some(stretch) => match stretches[stretch].tasks.binary_search(&narrow(task)) {
+                    Ok(place @ 1..) => {
+                        order.push([stretches[stretch].tasks[place - 1]]);
+                        continue;
+                    }
+                    _ => self.stretches[stretch].tasks[0] as usize,
+                },
+                None => task - work + self.work,
+            };
+            for &pred in self.entries(old) {
+                let last = *stretches[self.stretch_of(pred as usize)?].tasks.last()?;
+                preds.push(Some(last).filter(|&last| (last as usize) < task)?);
+            }
+            order.push(preds.drain(..));
+        }
+        let task_of = self
+            .tasks_of_ops()
+            .map(|old| old.map_or(NO_TASK, |it| tasks[it as usize]));
+        Some(Self {
+            task_of: task_of.collect(),
+            ops,
+            work,
+            order,
+            stretches,
+            stretch_of,
+        })
+    }
+
     pub(crate) fn task_of(&self, op: usize) -> Option<usize> {
         let task = self.task_of[op];
         (task != NO_TASK).then_some(task as usize)

@@ -5,7 +5,9 @@ use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use cuda_graph_ptx::rewrite::wait::{self, Refusal, Trigger, Verdict};
+use cuda_graph_ptx::analysis::{Accesses, Analysis};
+use cuda_graph_ptx::rewrite::edit::{self, Edit, Edited, Field, Wait};
+use cuda_graph_ptx::rewrite::wait::{Refusal, Trigger, Verdict};
 
 use super::jit::{Ptx, Text};
 use crate::error::{Error, Result};
@@ -89,14 +91,20 @@ fn c_name(name: &str) -> Result<CString> {
 /// A driver function that has been allowed as much shared memory as its launches ask for.
 pub(crate) struct Entry {
     pub(crate) raw: RawFunction,
+    /// The addresses of module variables, which a copy takes after the kernel's own arguments.
+    pub(crate) variables: Box<[u64]>,
     opted_in: AtomicBool,
+    /// That of a generated kernel.
+    module: Option<Arc<RawModule>>,
 }
 
 impl Entry {
     fn new(raw: RawFunction) -> Self {
         Self {
             raw,
+            variables: Box::default(),
             opted_in: false.into(),
+            module: None,
         }
     }
 
@@ -120,6 +128,21 @@ impl Entry {
         Ok(())
     }
 
+    /// Makes a generated kernel ready for a launch, if it can take that.
+    pub(crate) fn prepare_for(&self, geometry: &Geometry) -> Result<()> {
+        if geometry.threads() > self.raw.max_threads.into() {
+            return Err(Error::unsupported(format_args!(
+                "its copy needs more registers, and so allows only {} threads a block",
+                self.raw.max_threads
+            )));
+        } else if geometry.shared > self.max_shared() {
+            return Err(Error::unsupported(
+                "its copy needs more shared memory than a block has",
+            ));
+        }
+        self.allow_shared(geometry.shared)
+    }
+
     /// Whether a copy can take a launch that its original has been checked for.
     #[inline]
     pub(crate) fn takes(&self, geometry: &Geometry) -> bool {
@@ -132,7 +155,10 @@ pub(crate) struct Function {
     pub(crate) name: String,
     pub(crate) code: Arc<Code>,
     verdict: OnceLock<Result<Verdict, Refusal>>,
-    variables: OnceLock<Vec<Touch>>,
+    accesses: OnceLock<Option<Accesses>>,
+    worth_baking: OnceLock<Vec<Field>>,
+    /// Each with its id in the analysis.
+    variables: OnceLock<Vec<(usize, Touch)>>,
     /// One for each place of the trigger.
     copies: [OnceLock<Entry>; 3],
 }
@@ -145,6 +171,8 @@ impl Function {
             name,
             code,
             verdict: OnceLock::new(),
+            accesses: OnceLock::new(),
+            worth_baking: OnceLock::new(),
             variables: OnceLock::new(),
             copies: Default::default(),
         })
@@ -162,22 +190,41 @@ impl Function {
     /// Whether a copy can be made to wait, or `None` if there is no PTX.
     pub(crate) fn verdict(&self) -> Option<Result<Verdict, Refusal>> {
         let ptx = self.code.ptx.as_ref()?;
-        Some(*(self.verdict).get_or_init(|| wait::verdict(ptx.analysis()?, &self.name)))
+        Some(*(self.verdict).get_or_init(|| edit::verdict(ptx.analysis()?, &self.name)))
+    }
+
+    pub(super) fn analysis(&self) -> Result<&Analysis, Refusal> {
+        self.code.ptx.as_ref().ok_or(Refusal::NoPtx)?.analysis()
+    }
+
+    /// What its PTX shows it to read and write, if it has any that can be read.
+    pub(crate) fn accesses(&self) -> Option<&Accesses> {
+        let read = || self.analysis().ok()?.accesses(&self.name);
+        self.accesses.get_or_init(read).as_ref()
+    }
+
+    /// The integers among its arguments that specializing can make use of.
+    pub(crate) fn worth_baking(&self) -> &[Field] {
+        let find = || {
+            self.analysis()
+                .and_then(|it| edit::worth_baking(it, &self.name))
+        };
+        self.worth_baking.get_or_init(|| find().unwrap_or_default())
     }
 
     /// The module variables that its PTX shows it to reach.
-    pub(crate) fn variables(&self) -> Result<&[Touch]> {
+    pub(crate) fn variables(&self) -> Result<&[(usize, Touch)]> {
         if self.variables.get().is_none() {
             let _ = self.variables.set(self.locate_variables()?);
         }
         Ok(self.variables.get().map_or(&[], Vec::as_slice))
     }
 
-    fn locate_variables(&self) -> Result<Vec<Touch>> {
+    fn locate_variables(&self) -> Result<Vec<(usize, Touch)>> {
         let (Some(ptx), raw) = (&self.code.ptx, &self.entry.raw) else {
             return Ok(Vec::new());
         };
-        let touch = |name: Option<&str>, writes| {
+        let touch = |id, name: Option<&str>, writes| {
             let found = name.map(|name| raw.variable(&c_name(name)?)).transpose()?;
             let range = match found.flatten() {
                 Some(range) => range,
@@ -185,13 +232,16 @@ impl Function {
                     .module_number()
                     .map(|it| UNLOCATED + it..UNLOCATED + it + 1)?,
             };
-            Ok(Touch::new(range, writes))
+            Ok((id, Touch::new(range, writes)))
         };
         match ptx.analysis().ok().and_then(|it| it.variables(&self.name)) {
-            Some(uses) => (uses.iter().map(|it| touch(Some(&it.name), it.may_write))).collect(),
+            Some(uses) => (uses
+                .iter()
+                .map(|it| touch(it.id, Some(&it.name), it.may_write)))
+            .collect(),
             None if ptx.analysis().is_err_and(|it| it == Refusal::NoPtx) => Ok(Vec::new()),
             // Text that could not be read may use any.
-            None => Ok(vec![touch(None, true)?]),
+            None => Ok(vec![touch(0, None, true)?]),
         }
     }
 
@@ -206,14 +256,56 @@ impl Function {
         if let Some(copy) = self.compiled(trigger) {
             return Ok(copy);
         }
-        let ptx = self.code.ptx.as_ref();
-        let ptx = ptx.ok_or_else(|| Error::unsupported("it has no PTX"))?;
-        let module = ptx.with_wait(&self.code.heap, &self.name, trigger)?;
-        let raw = module.function(&c_name(&self.name)?)?;
-        if raw.params != self.entry.raw.params {
+        let edit = Edit {
+            wait: Wait::Top,
+            trigger,
+            ..Edit::default()
+        };
+        let edited = self
+            .analysis()
+            .and_then(|it| edit::edit(it, &self.name, &edit));
+        let copy = self.load_copy(&edited.map_err(Error::unsupported)?, true)?;
+        Ok(self.copies[trigger as usize].get_or_init(|| copy))
+    }
+
+    pub(super) fn load_copy(&self, edited: &Edited, lasting: bool) -> Result<Entry> {
+        let mut copy = self.load(&edited.text, &self.name, lasting)?;
+        let own = &self.entry.raw.params;
+        if !copy.raw.params.starts_with(own)
+            || copy.raw.params.len() != own.len() + edited.variables.len()
+        {
             return Err(Error::invalid("its PTX gives it other parameters"));
         }
-        Ok(self.copies[trigger as usize].get_or_init(|| Entry::new(raw)))
+        let addresses = edited
+            .variables
+            .iter()
+            .map(|name| self.variable_address(name));
+        copy.variables = addresses.collect::<Result<_>>()?;
+        Ok(copy)
+    }
+
+    /// Loads a kernel that was generated from this one's PTX.
+    pub(super) fn load(&self, text: &str, name: &str, lasting: bool) -> Result<Entry> {
+        let ptx = self.code.ptx.as_ref();
+        let ptx = ptx.ok_or_else(|| Error::unsupported("it has no PTX"))?;
+        let module = ptx.load(&self.code.heap, text, lasting)?;
+        let mut entry = Entry::new(module.function(&c_name(name)?)?);
+        entry.module = Some(module);
+        Ok(entry)
+    }
+
+    pub(super) fn variable_address(&self, name: &str) -> Result<u64> {
+        let missing = || {
+            Error::unsupported(format_args!(
+                "the driver does not know its variable `{name}`"
+            ))
+        };
+        Ok(self
+            .entry
+            .raw
+            .variable(&c_name(name)?)?
+            .ok_or_else(missing)?
+            .start)
     }
 
     /// Gives `launched`, which is this function or a copy of it, the attributes that it has now.

@@ -1,13 +1,13 @@
 //! A module's PTX, and the modules that are generated from it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use cuda_graph_ptx::analysis::Analysis;
 use cuda_graph_ptx::image::EmbeddedPtx;
-use cuda_graph_ptx::rewrite::wait::{self, Refusal, Trigger};
+use cuda_graph_ptx::rewrite::wait::{self, Refusal};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::raw::{Heap, RawModule};
 use crate::util::lock;
 
@@ -22,7 +22,13 @@ pub(super) struct Ptx {
     analysis: OnceLock<Result<Analysis, Refusal>>,
     /// By their text. Each holds one kernel, so that the text does not depend on the graph, and the
     /// driver's disk cache serves the next process.
-    generated: Mutex<HashMap<String, Arc<RawModule>>>,
+    generated: Mutex<HashMap<String, Loaded>>,
+}
+
+struct Loaded {
+    module: Weak<RawModule>,
+    /// Set if it stays for as long as its source. A module for one plan goes with that plan.
+    kept: Option<Arc<RawModule>>,
 }
 
 impl Ptx {
@@ -43,25 +49,34 @@ impl Ptx {
         analysis.as_ref().map_err(|&refusal| refusal)
     }
 
-    /// A module with a copy of `kernel` that waits. It stays loaded for as long as `self` lives. A
-    /// failure, which has the compiler's log, is not remembered.
-    pub(super) fn with_wait(
+    /// Loads text that was generated from this, unless it is loaded. If it is `lasting`, it stays so
+    /// for as long as `self` lives. A failure, which has the compiler's log, is not remembered.
+    pub(super) fn load(
         &self,
         heap: &Arc<Heap>,
-        kernel: &str,
-        trigger: Trigger,
+        text: &str,
+        lasting: bool,
     ) -> Result<Arc<RawModule>> {
-        let text = self
-            .analysis()
-            .and_then(|it| wait::add_waits(it, [kernel], trigger));
-        let text = text.map_err(Error::unsupported)?;
-        if let Some(module) = lock(&self.generated).get(&text) {
-            return Ok(Arc::clone(module));
-        }
+        let known = lock(&self.generated)
+            .get(text)
+            .and_then(|it| it.module.upgrade());
         // SAFETY: the image is text.
-        let module = Arc::new(unsafe { RawModule::load(heap, text.as_bytes()) }?);
-        Ok(Arc::clone(
-            lock(&self.generated).entry(text).or_insert(module),
-        ))
+        let new = known.map_or_else(
+            || unsafe { RawModule::load(heap, text.as_bytes()) }.map(Arc::new),
+            Ok,
+        )?;
+        let mut generated = lock(&self.generated);
+        generated.retain(|_, it| it.module.strong_count() > 0);
+        let place = generated.entry(text.into()).or_insert(Loaded {
+            module: Arc::downgrade(&new),
+            kept: None,
+        });
+        // Another thread may have been quicker.
+        let module = place.module.upgrade().unwrap_or_else(|| Arc::clone(&new));
+        place.module = Arc::downgrade(&module);
+        if lasting {
+            place.kept = Some(Arc::clone(&module));
+        }
+        Ok(module)
     }
 }

@@ -6,6 +6,7 @@ mod context;
 mod event;
 mod exposed;
 mod function;
+mod generated;
 mod jit;
 mod memory;
 mod module;
@@ -18,7 +19,8 @@ pub use context::{Context, GraphMemory};
 pub use event::Event;
 
 pub(crate) use companions::{Companion, CompanionKey, Companions};
-pub(crate) use function::{Code, Function};
+pub(crate) use function::{Code, Entry, Function};
+pub(crate) use generated::{MergedKernel, Part, Recipe, SpecialKernel};
 pub use memory::Storage;
 pub(crate) use memory::{Memory, RECORDING, Span};
 pub use module::Module;
