@@ -1,4 +1,4 @@
-//! Feeds any bytes to the image checks, and to the PTX parser, printer, analyses and rewrite. From
+//! Feeds any bytes to the image checks, and to the PTX parser, printer, analyses and rewrites. From
 //! the repository's root:
 //!
 //! ```sh
@@ -11,9 +11,11 @@
 
 #![no_main]
 
-use cuda_graph_ptx::analysis::Analysis;
+use cuda_graph_ptx::analysis::{Analysis, Entry};
 use cuda_graph_ptx::image::{self, Image};
 use cuda_graph_ptx::ir::{Function, StatementKind};
+use cuda_graph_ptx::rewrite::edit::{self, Edit, Fixed, Wait};
+use cuda_graph_ptx::rewrite::merge::{self, Form, Member};
 use cuda_graph_ptx::rewrite::wait::{self, Trigger, add_waits, verdict};
 use cuda_graph_ptx::{parse, verify};
 
@@ -29,6 +31,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             })
         );
     }
+    _ = image::embedded_ptx(bytes, (9, 0)).map(|it| it.unpack());
     let Ok(Ok(module)) = str::from_utf8(bytes).map(parse) else {
         return;
     };
@@ -40,6 +43,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(analysis) = Analysis::new(module) {
         let trigger = [Trigger::None, Trigger::BeforeWait, Trigger::AfterWait][bytes.len() % 3];
         check_rewrite(&analysis, trigger);
+        for entry in analysis.entries().iter().take(4) {
+            check_edits(&analysis, entry, bytes.len() as u8);
+            check_merges(&analysis, &entry.name, bytes.len() as u32);
+        }
     }
 });
 
@@ -90,4 +97,75 @@ fn check_preamble(kernel: &Function) {
         }
     }
     panic!("the kernel does not wait");
+}
+
+/// Every edit gives text that parses, the same each time, and keeps the kernel's parameters.
+fn check_edits(original: &Analysis, entry: &Entry, dice: u8) {
+    let accesses = original.accesses(&entry.name).expect("it is a kernel");
+    let inputs = accesses.sources.iter().filter(|it| !it.writes);
+    let steady: Vec<_> = inputs.map(|it| it.source).collect();
+    let value = vec![dice % 5, 0, 0, 0, 0, 0, 0, 0];
+    let fixed = Fixed {
+        grid: [1 + u32::from(dice % 2), 1, 1],
+        block: [32, 1, 1],
+        dynamic_shared: 0,
+        values: (0..8).map(|index| (index, value.clone())).collect(),
+        tables: Vec::from_iter(steady.last().map(|&it| (it, value.repeat(4)))),
+    };
+    for (wait, fixed) in [(Wait::Late { steady }, None), (Wait::Top, Some(fixed))] {
+        let options = Edit {
+            wait,
+            fixed,
+            any_rounding: dice % 3 == 0,
+            ..Edit::default()
+        };
+        let edited = edit::edit(original, &entry.name, &options);
+        assert_eq!(edited, edit::edit(original, &entry.name, &options));
+        let Ok(edited) = edited else { continue };
+        let copy = wait::read(&edited.text).expect("the parser reads an edit");
+        let parameters = &copy.entries()[0].parameters;
+        assert_eq!(
+            parameters.len(),
+            entry.parameters.len() + edited.variables.len()
+        );
+        assert!(parameters.starts_with(&entry.parameters));
+    }
+}
+
+/// A launch that passes the check can be merged, into a kernel that takes just its bytes.
+fn check_merges(analysis: &Analysis, kernel: &str, dice: u32) {
+    let (grid, block) = ([1 + dice % 40, 2, 1], [8 + dice % 4 * 8, 1 + dice % 3, 1]);
+    let member = Member {
+        analysis,
+        kernel,
+        grid,
+        block,
+        dynamic_shared: dice % 7,
+        changed: Vec::new(),
+    };
+    let alone = vec![member.clone()];
+    for (form, merged) in [
+        (
+            Form::SideBySide,
+            merge::side_by_side(&alone, true, Trigger::None),
+        ),
+        (
+            Form::InOneBlock,
+            merge::in_one_block(&[vec![alone]], false, Trigger::None),
+        ),
+    ] {
+        let Ok(cost) = merge::check(&member, form) else {
+            assert!(merged.is_err());
+            continue;
+        };
+        if cost.parameter_bytes < 32_000 {
+            let merged = merged.expect("it passed the check");
+            assert!(merged.parameters.len() <= cost.parameter_bytes + 32);
+            let copy = wait::read(&merged.text).expect("the parser reads a merged kernel");
+            assert_eq!(
+                copy.entries()[0].parameter_bytes(),
+                merged.parameters.len() as u64
+            );
+        }
+    }
 }

@@ -92,7 +92,9 @@ pub struct Accesses {
 }
 
 pub(super) fn accesses(analysis: &Analysis, kernel: SymbolId) -> Option<Accesses> {
-    let parameters = &analysis.symbols[kernel].function(analysis.module())?.parameters;
+    let parameters = &analysis.symbols[kernel]
+        .function(analysis.module())?
+        .parameters;
     let flat = match Flat::new(analysis, kernel) {
         Ok(flat) => flat,
         Err(obstacle) => return Some(everything(analysis, kernel, parameters, obstacle)),
@@ -105,11 +107,20 @@ pub(super) fn accesses(analysis: &Analysis, kernel: SymbolId) -> Option<Accesses
         let sets = [uses.reads, uses.writes, uses.atomics, uses.stored];
         let [reads, writes, atomics, stored] = sets.map(|set| set & bit(place) != 0);
         if reads || writes || atomics || stored {
-            sources.push(Access { source, reads, writes, atomics, stored });
+            sources.push(Access {
+                source,
+                reads,
+                writes,
+                atomics,
+                stored,
+            });
         }
     }
     // Each source is there once, and a heap sorts with far less code than a slice does.
-    let order = sources.iter().enumerate().map(|(place, it)| (it.source, place));
+    let order = sources
+        .iter()
+        .enumerate()
+        .map(|(place, it)| (it.source, place));
     let order = std::collections::BinaryHeap::from_iter(order).into_sorted_vec();
     Some(Accesses {
         sources: order.iter().map(|&(_, place)| sources[place]).collect(),
@@ -129,11 +140,20 @@ fn everything(
     let mut sources = Vec::new();
     for (index, parameter) in parameters.iter().enumerate() {
         let words = (parameter.size() / 8).min(4096_u64.saturating_sub(sources.len() as u64));
-        sources.extend((0..words).map(|word| Source::Parameter { index, offset: 8 * word }));
+        sources.extend((0..words).map(|word| Source::Parameter {
+            index,
+            offset: 8 * word,
+        }));
     }
     let variables = variables::reached_from(&analysis.symbols, kernel);
     sources.extend(variables.iter().map(|it| Source::Variable(it.id)));
-    let any = |source| Access { source, reads: true, writes: true, atomics: true, stored: true };
+    let any = |source| Access {
+        source,
+        reads: true,
+        writes: true,
+        atomics: true,
+        stored: true,
+    };
     let cause = match refusal {
         Refusal::UnknownCall => Cause::UnknownCall,
         Refusal::TooComplex => Cause::TooComplex,
@@ -187,7 +207,11 @@ impl Uses {
             // A copy names a space for each of its first two addresses. A third is of a barrier.
             let space = spaces.next().or((!is_first).then_some(Space::Shared));
             let is_own = matches!(space, Some(Space::Shared | Space::Local | Space::Param));
-            let set = if is_own || it.opcode == "tcgen05" { 0 } else { set };
+            let set = if is_own || it.opcode == "tcgen05" {
+                0
+            } else {
+                set
+            };
             match it.opcode {
                 "prefetch" | "prefetchu" | "applypriority" | "createpolicy" | "fence" => continue,
                 "ld" | "ldu" | "ldmatrix" => self.reads |= set,

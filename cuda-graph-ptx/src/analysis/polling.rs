@@ -8,9 +8,14 @@ use crate::ir::Space;
 /// Any branch in a loop counts as an exit, since it can set the flag that the real exit tests.
 pub(crate) fn polls(flow: &Flow<'_>) -> bool {
     let cycles = control::cycles(flow.flat);
-    let looped = || flow.nodes.iter().filter(|node| cycles[node.block].is_some());
+    let looped = || {
+        flow.nodes
+            .iter()
+            .filter(|node| cycles[node.block].is_some())
+    };
     // Beside one of these, a load of any kind sees new values.
-    let refreshes = looped().any(|it| matches!(it.instruction.opcode, "membar" | "fence" | "nanosleep"));
+    let refreshes =
+        looped().any(|it| matches!(it.instruction.opcode, "membar" | "fence" | "nanosleep"));
     let can_change = |node: &Node<'_>| {
         let it = node.instruction;
         match it.opcode {
@@ -42,5 +47,8 @@ pub(crate) fn polls(flow: &Flow<'_>) -> bool {
 /// Whether it loads from memory that another thread can write.
 fn is_shared_load(node: &Node<'_>) -> bool {
     kinds::is_load(node.instruction)
-        && matches!(kinds::space(node.instruction), None | Some(Space::Global | Space::Shared))
+        && matches!(
+            kinds::space(node.instruction),
+            None | Some(Space::Global | Space::Shared)
+        )
 }

@@ -58,10 +58,14 @@ impl Rounding {
         let is_constant = |node: &Node<'_>| node.outputs.iter().any(|&id| may_be_constant[id]);
         let behind = flow.backward(foldable, &is_constant);
         let is_folded = |id: Id| behind[id] && may_be_constant[id];
-        let mut arguments = flow.flat.arguments.iter().map(|&id| match flow.is_exposed[id] {
-            true => flow.pool,
-            false => id,
-        });
+        let mut arguments = flow
+            .flat
+            .arguments
+            .iter()
+            .map(|&id| match flow.is_exposed[id] {
+                true => flow.pool,
+                false => id,
+            });
         Self {
             crosses_calls: arguments.any(|id| is_product[id] && is_summed[id] || is_folded(id)),
             folds_through_memory: flow.nodes.iter().filter_map(|it| it.cell).any(is_folded),
@@ -105,7 +109,10 @@ fn is_move(it: &Instruction) -> bool {
 fn is_copy(it: &Instruction) -> bool {
     let keeps_type = || kinds::types(it).all(|ty| Some(ty) == kinds::types(it).next());
     is_move(it)
-        || matches!(it.opcode, "neg" | "abs" | "slct" | "prmt" | "and" | "or" | "xor")
+        || matches!(
+            it.opcode,
+            "neg" | "abs" | "slct" | "prmt" | "and" | "or" | "xor"
+        )
         || it.opcode == "cvt" && keeps_type()
 }
 
@@ -116,13 +123,15 @@ fn is_settled(flow: &Flow<'_>, product: &Node<'_>, chain: usize) -> bool {
             return false;
         }
         let users = || flow.users[output].iter().map(|&user| &flow.nodes[user]);
-        let is_beside = |user: &Node<'_>| user.block == product.block && user.instruction.guard.is_none();
+        let is_beside =
+            |user: &Node<'_>| user.block == product.block && user.instruction.guard.is_none();
         let is_kept = |user: &Node<'_>| {
             let it = user.instruction;
             it.opcode == "st" && matches!(kinds::space(it), Some(Space::Global | Space::Shared))
         };
         let is_added = |user: &Node<'_>| {
-            let passes_on = matches!(user.instruction.opcode, "mov" | "neg") && user.inputs.len() == 1;
+            let passes_on =
+                matches!(user.instruction.opcode, "mov" | "neg") && user.inputs.len() == 1;
             is_sum(user.instruction) || passes_on && chain > 0 && is_settled(flow, user, chain - 1)
         };
         users().all(is_beside) && (users().any(is_kept) || users().all(is_added))
@@ -141,8 +150,13 @@ pub(crate) fn is_foreseeable(it: &Instruction) -> bool {
 fn literals(flow: &Flow<'_>) -> Vec<bool> {
     let mut is_literal = vec![false; flow.len()];
     flow.settle(&mut |node| {
-        let holds = is_foreseeable(node.instruction) && node.inputs.iter().all(|&id| is_literal[id]);
-        mark(&mut is_literal, node, holds && node.outputs.iter().all(|&id| flow.definition(id).is_some()))
+        let holds =
+            is_foreseeable(node.instruction) && node.inputs.iter().all(|&id| is_literal[id]);
+        mark(
+            &mut is_literal,
+            node,
+            holds && node.outputs.iter().all(|&id| flow.definition(id).is_some()),
+        )
     });
     is_literal
 }
@@ -154,8 +168,12 @@ fn possible_constants(flow: &Flow<'_>) -> Vec<bool> {
         let it = node.instruction;
         let is_possible = |operand| id_of(operand).is_none_or(|id| may[id]);
         let holds = match (it.opcode, &it.operands[..]) {
-            ("selp", [_, a, b, choice]) => is_possible(choice) && (is_possible(a) || is_possible(b)),
-            _ => (node.cell.is_some() || is_foreseeable(it)) && node.inputs.iter().all(|&id| may[id]),
+            ("selp", [_, a, b, choice]) => {
+                is_possible(choice) && (is_possible(a) || is_possible(b))
+            }
+            _ => {
+                (node.cell.is_some() || is_foreseeable(it)) && node.inputs.iter().all(|&id| may[id])
+            }
         };
         mark(&mut may, node, holds)
     });

@@ -181,7 +181,11 @@ impl<'a> Builder<'a> {
         Ok(*known.or_insert_with(|| self.flat.add(name)))
     }
 
-    pub(super) fn resolve(&mut self, name: &mut Text, scope: &mut Scope<'a>) -> Result<(), Refusal> {
+    pub(super) fn resolve(
+        &mut self,
+        name: &mut Text,
+        scope: &mut Scope<'a>,
+    ) -> Result<(), Refusal> {
         let id = match scope.find(name, &mut self.flat)? {
             Some(Meaning::Name(id)) => id,
             Some(_) => return Err(Refusal::NotUnderstood),
@@ -210,7 +214,10 @@ impl<'a> Builder<'a> {
         let mut guard = original.guard.clone();
         if let Some(guard) = &mut guard {
             self.resolve(&mut guard.predicate, scope)?;
-            if !matches!(self.flat.name(&guard.predicate), Some(Name::Register { .. })) {
+            if !matches!(
+                self.flat.name(&guard.predicate),
+                Some(Name::Register { .. })
+            ) {
                 return Err(Refusal::NotUnderstood);
             }
         }
@@ -260,7 +267,8 @@ impl<'a> Builder<'a> {
         let base = kinds::place(instruction).and_then(|(base, _)| self.flat.name(base));
         let is_local = matches!(base, Some(Name::Local { .. }));
         for modifier in &mut instruction.modifiers {
-            if &**modifier == "param::func" || &**modifier == "param" && (is_local || self.depth > 0)
+            if &**modifier == "param::func"
+                || &**modifier == "param" && (is_local || self.depth > 0)
             {
                 *modifier = "local".into();
                 self.callee_follows_parameter |= !is_local;

@@ -19,7 +19,11 @@ struct Call {
 }
 
 impl<'a> Builder<'a> {
-    pub(super) fn call(&mut self, call: &Instruction, scope: &mut Scope<'a>) -> Result<(), Refusal> {
+    pub(super) fn call(
+        &mut self,
+        call: &Instruction,
+        scope: &mut Scope<'a>,
+    ) -> Result<(), Refusal> {
         let (results, rest) = match &call.operands[..] {
             [Operand::List(results), rest @ ..] => (&results[..], rest),
             rest => (&[][..], rest),
@@ -113,8 +117,13 @@ impl<'a> Builder<'a> {
             let register = |formal| Operand::Name(self.flat.add_register(ty(formal)));
             formals.iter().map(register).collect()
         };
-        let (results, arguments) = (registers(&function.results), registers(&function.parameters));
-        for ((own, actual), formal) in (arguments.iter().zip(&call.arguments)).zip(&function.parameters) {
+        let (results, arguments) = (
+            registers(&function.results),
+            registers(&function.parameters),
+        );
+        for ((own, actual), formal) in
+            (arguments.iter().zip(&call.arguments)).zip(&function.parameters)
+        {
             self.copy(own, actual, formal)?;
         }
         let operands = vec![

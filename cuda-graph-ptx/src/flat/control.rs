@@ -4,7 +4,9 @@ use super::{End, Flat};
 
 /// The blocks that can be reached, each after those that a search found from it.
 pub(crate) fn postorder(flat: &Flat) -> Vec<usize> {
-    search(flat.blocks.len(), 0, &|block| flat.blocks[block].end.successors())
+    search(flat.blocks.len(), 0, &|block| {
+        flat.blocks[block].end.successors()
+    })
 }
 
 fn search<'a>(count: usize, root: usize, next: &dyn Fn(usize) -> &'a [usize]) -> Vec<usize> {

@@ -127,10 +127,14 @@ impl<'a> Flow<'a> {
 
     /// Marks `seeds`, and what the nodes that `passes` accepts make of them.
     pub(crate) fn forward(&self, seeds: Vec<Id>, passes: &dyn Fn(&Node<'a>) -> bool) -> Vec<bool> {
-        self.spread(seeds, &self.users, &|node, id| match node.inputs.contains(&id) && passes(node) {
-            true => &node.outputs,
-            false => &[],
-        })
+        self.spread(
+            seeds,
+            &self.users,
+            &|node, id| match node.inputs.contains(&id) && passes(node) {
+                true => &node.outputs,
+                false => &[],
+            },
+        )
     }
 
     /// Marks `seeds`, and what the nodes that `passes` accepts make them from.
@@ -179,7 +183,9 @@ impl<'a> Flow<'a> {
             }
             let from = self.definition(base)?;
             let (next, more) = match (from.opcode, &from.operands[..]) {
-                ("mov" | "cvta", [Operand::Name(_), Operand::Offset(name, more)]) => (id(name), *more),
+                ("mov" | "cvta", [Operand::Name(_), Operand::Offset(name, more)]) => {
+                    (id(name), *more)
+                }
                 ("mov" | "cvta", [Operand::Name(_), source]) => (id_of(source), 0),
                 ("add", [_, source, more]) => (id_of(source), kinds::literal(more)?.cast_signed()),
                 _ => return None,

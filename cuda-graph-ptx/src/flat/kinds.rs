@@ -38,7 +38,8 @@ pub(crate) fn special(name: &str) -> Option<Special> {
 pub(crate) fn reads(instruction: &Instruction, kind: Special) -> bool {
     let mut found = false;
     for operand in &instruction.operands {
-        operand.for_each_name(&mut |name| found |= id(name).is_none() && special(name) == Some(kind));
+        operand
+            .for_each_name(&mut |name| found |= id(name).is_none() && special(name) == Some(kind));
     }
     found
 }
@@ -98,10 +99,13 @@ pub(crate) fn space(instruction: &Instruction) -> Option<Space> {
 
 /// The base and the offset of its first address.
 pub(crate) fn place(instruction: &Instruction) -> Option<(&Text, i64)> {
-    instruction.operands.iter().find_map(|operand| match operand {
-        Operand::Address { base, offset } => Some((base.as_ref()?, offset.unwrap_or(0))),
-        _ => None,
-    })
+    instruction
+        .operands
+        .iter()
+        .find_map(|operand| match operand {
+            Operand::Address { base, offset } => Some((base.as_ref()?, offset.unwrap_or(0))),
+            _ => None,
+        })
 }
 
 pub(crate) fn is_load(instruction: &Instruction) -> bool {
@@ -117,11 +121,11 @@ pub(crate) fn is_plain_load(instruction: &Instruction) -> bool {
 /// Whether its results follow from its operands, and it does nothing else.
 pub(crate) fn is_pure(instruction: &Instruction) -> bool {
     const PURE: [&str; 49] = [
-        "mov", "add", "sub", "mul", "mad", "shl", "shr", "and", "or", "setp", "cvt", "cvta", "selp",
-        "fma", "abs", "bfe", "bfi", "bfind", "bmsk", "brev", "clz", "cnot", "copysign", "cos",
-        "div", "dp2a", "dp4a", "ex2", "lg2", "lop3", "mad24", "max", "min", "mul24", "neg", "not",
-        "popc", "prmt", "rcp", "rem", "rsqrt", "set", "shf", "sin", "slct", "sqrt", "tanh", "testp",
-        "xor",
+        "mov", "add", "sub", "mul", "mad", "shl", "shr", "and", "or", "setp", "cvt", "cvta",
+        "selp", "fma", "abs", "bfe", "bfi", "bfind", "bmsk", "brev", "clz", "cnot", "copysign",
+        "cos", "div", "dp2a", "dp4a", "ex2", "lg2", "lop3", "mad24", "max", "min", "mul24", "neg",
+        "not", "popc", "prmt", "rcp", "rem", "rsqrt", "set", "shf", "sin", "slct", "sqrt", "tanh",
+        "testp", "xor",
     ];
     PURE.contains(&instruction.opcode)
         && !instruction.has("cc")
@@ -139,7 +143,10 @@ pub(crate) fn is_collective(instruction: &Instruction) -> bool {
     match instruction.opcode {
         "bar" => instruction.has("warp"),
         "shfl" | "vote" | "match" | "redux" | "elect" | "activemask" => true,
-        opcode => matches!(opcode, "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix"),
+        opcode => matches!(
+            opcode,
+            "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix"
+        ),
     }
 }
 

@@ -34,9 +34,15 @@ pub(crate) struct Flat {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Name {
-    Register { ty: Type, lanes: u32 },
+    Register {
+        ty: Type,
+        lanes: u32,
+    },
     /// Local memory, which also holds what calls passed in parameter space.
-    Local { size: u64, alignment: u64 },
+    Local {
+        size: u64,
+        alignment: u64,
+    },
     /// A parameter of the kernel, by its index.
     Parameter(usize),
     /// A variable in global, constant or shared memory.

@@ -63,7 +63,12 @@ impl Flat {
                     it => _ = writeln!(text, "\t{it}"),
                 }
             }
-            if let End::Branch { guard, is_uniform, to } = &block.end {
+            if let End::Branch {
+                guard,
+                is_uniform,
+                to,
+            } = &block.end
+            {
                 let Guard { predicate, negated } = guard;
                 let not = if *negated { "!" } else { "" };
                 let uniform = if *is_uniform { ".uni" } else { "" };
@@ -96,7 +101,11 @@ impl Flat {
                     }
                 }
                 Name::Local { size, alignment } => {
-                    _ = writeln!(text, "\t.local .align {alignment} .b8 $v{id}[{}];", size.max(1));
+                    _ = writeln!(
+                        text,
+                        "\t.local .align {alignment} .b8 $v{id}[{}];",
+                        size.max(1)
+                    );
                 }
                 Name::Parameter(_) | Name::Variable(..) => {}
             }
@@ -131,7 +140,14 @@ impl Flat {
         let (passed, returned) = names.split_at(arguments.len());
         match returned {
             [] => _ = writeln!(text, "\tcall {callee}, ({});", passed.join(", ")),
-            _ => _ = writeln!(text, "\tcall ({}), {callee}, ({});", returned.join(", "), passed.join(", ")),
+            _ => {
+                _ = writeln!(
+                    text,
+                    "\tcall ({}), {callee}, ({});",
+                    returned.join(", "),
+                    passed.join(", ")
+                )
+            }
         }
         for (register, name) in results.iter().zip(returned) {
             _ = writeln!(text, "\tld.param.{} {register}, [{name}];", ty(register));

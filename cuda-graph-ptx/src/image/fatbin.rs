@@ -15,7 +15,13 @@ const ONE_FAMILY: u64 = 0x20_0000;
 
 /// The options that the assembler may have been given, and still make the code that it does with
 /// none.
-const HARMLESS: [&str; 5] = ["--generate-line-info", "-lineinfo", "--verbose", "-v", "-O3"];
+const HARMLESS: [&str; 5] = [
+    "--generate-line-info",
+    "-lineinfo",
+    "--verbose",
+    "-v",
+    "-O3",
+];
 
 /// The type of an ELF section of notes, and that of the note on what a cubin was made from.
 const NOTES: u64 = 7;
@@ -49,10 +55,17 @@ struct Entry<'a> {
 /// The PTX that the driver would compile for a device of this compute capability, unless it could
 /// be other code than the cubin that the driver prefers. It copies that entry, and unpacks nothing.
 pub fn embedded_ptx(fatbin: &[u8], (major, minor): (u32, u32)) -> Option<EmbeddedPtx> {
-    let entries = entries(Reader { bytes: fatbin, what: "fatbin" })?;
+    let entries = entries(Reader {
+        bytes: fatbin,
+        what: "fatbin",
+    })?;
     let device = u64::from(major) * 10 + u64::from(minor);
     let best = |kind| {
-        let fitting = || entries.iter().filter(|it| it.kind == kind && it.runs_on(device));
+        let fitting = || {
+            entries
+                .iter()
+                .filter(|it| it.kind == kind && it.runs_on(device))
+        };
         let newest = fitting().map(|it| it.architecture).max();
         Vec::from_iter(fitting().filter(|it| Some(it.architecture) == newest))
     };
@@ -64,7 +77,11 @@ pub fn embedded_ptx(fatbin: &[u8], (major, minor): (u32, u32)) -> Option<Embedde
     };
     let options = str::from_utf8(ptx.options()?).ok()?;
     let is_plain = options.split_whitespace().all(|it| HARMLESS.contains(&it));
-    is_plain.then_some(EmbeddedPtx { ptx: ptx.packed()?, architecture: ptx.architecture, cubin })
+    is_plain.then_some(EmbeddedPtx {
+        ptx: ptx.packed()?,
+        architecture: ptx.architecture,
+        cubin,
+    })
 }
 
 impl EmbeddedPtx {
@@ -94,7 +111,9 @@ fn entries(fatbin: Reader<'_>) -> Option<Vec<Entry<'_>>> {
     while offset < end {
         let header = fatbin.part(offset, ENTRY_HEADER_SIZE).ok()?;
         let field = |at, size| header.number(at, size).ok();
-        let size = field(4, 4).filter(|&it| it >= ENTRY_HEADER_SIZE)?.checked_add(field(8, 8)?)?;
+        let size = field(4, 4)
+            .filter(|&it| it >= ENTRY_HEADER_SIZE)?
+            .checked_add(field(8, 8)?)?;
         entries.push(Entry {
             whole: fatbin.part(offset, size).ok()?,
             kind: field(0, 2)?,
@@ -114,7 +133,10 @@ impl<'a> Entry<'a> {
     fn runs_on(&self, device: u64) -> bool {
         let is_portable = self.kind == ENTRY_PTX && self.suffix() == 0;
         match self.flags & ONE_GPU {
-            0 => self.architecture <= device && (is_portable || self.architecture / 10 == device / 10),
+            0 => {
+                self.architecture <= device
+                    && (is_portable || self.architecture / 10 == device / 10)
+            }
             _ => self.architecture == device,
         }
     }
@@ -135,7 +157,11 @@ impl<'a> Entry<'a> {
             _ => (field(16, 4)?, field(56, 8)?),
         };
         let bytes = self.whole.part(field(4, 4)?, size).ok()?.bytes.to_vec();
-        Some(Packed { flags: self.flags, full_size, bytes })
+        Some(Packed {
+            flags: self.flags,
+            full_size,
+            bytes,
+        })
     }
 }
 
@@ -160,7 +186,9 @@ impl Packed {
         let mut bytes = vec![0; self.full_size as usize];
         let size = match method {
             LZ4 => lz4_flex::block::decompress_into(&self.bytes, &mut bytes).ok()?,
-            ZSTD => ruzstd::decoding::FrameDecoder::new().decode_all(&self.bytes, &mut bytes).ok()?,
+            ZSTD => ruzstd::decoding::FrameDecoder::new()
+                .decode_all(&self.bytes, &mut bytes)
+                .ok()?,
             _ => return None,
         };
         (size == bytes.len()).then_some(bytes)
@@ -169,14 +197,19 @@ impl Packed {
 
 /// The architecture of the PTX that a cubin was assembled from.
 fn source_architecture(cubin: &[u8]) -> Option<u64> {
-    let elf = Reader { bytes: cubin, what: "cubin" };
+    let elf = Reader {
+        bytes: cubin,
+        what: "cubin",
+    };
     let header = elf.part(0, ELF_HEADER_SIZE).ok()?;
     let field = |at, size| header.number(at, size).ok();
     // Up to version 7 of the format it is among the header's flags.
     if field(8, 1)? <= 7 {
         return field(50, 1);
     }
-    let mut sections = elf.table(field(40, 8)?, field(60, 2)?, SECTION_HEADER_SIZE).ok()?;
+    let mut sections = elf
+        .table(field(40, 8)?, field(60, 2)?, SECTION_HEADER_SIZE)
+        .ok()?;
     sections.find_map(|section| {
         let field = |at, size| section.number(at, size).ok();
         let note = elf.part(field(24, 8)?, field(32, 8)?).ok()?;

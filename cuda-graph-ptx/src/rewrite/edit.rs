@@ -119,7 +119,11 @@ pub fn edit(analysis: &Analysis, name: &str, edit: &Edit) -> Result<Edited, Refu
         && let Ok(text) = wait::add_waits(analysis, [name], edit.trigger)
     {
         let (variables, baked) = Default::default();
-        return Ok(Edited { text, variables, baked });
+        return Ok(Edited {
+            text,
+            variables,
+            baked,
+        });
     }
 
     let mut kernel = prepare(analysis, name, edit.any_rounding)?;
@@ -134,7 +138,9 @@ pub fn edit(analysis: &Analysis, name: &str, edit: &Edit) -> Result<Edited, Refu
         Wait::Top => late::add_waits(&mut kernel, &[], edit.trigger),
         Wait::Late { steady } => late::add_waits(&mut kernel, steady, edit.trigger),
         Wait::None if edit.trigger == Trigger::None => {}
-        Wait::None => kernel.flat.blocks[0].steps.insert(0, late::launch_dependents()),
+        Wait::None => kernel.flat.blocks[0]
+            .steps
+            .insert(0, late::launch_dependents()),
     }
     let signature = pass_variables(&mut kernel, &needed)?;
     let waits = edit.wait != Wait::None || edit.trigger != Trigger::None;
@@ -146,7 +152,11 @@ pub fn edit(analysis: &Analysis, name: &str, edit: &Edit) -> Result<Edited, Refu
     })
 }
 
-fn prepare<'a>(analysis: &'a Analysis, name: &str, any_rounding: bool) -> Result<Kernel<'a>, Refusal> {
+fn prepare<'a>(
+    analysis: &'a Analysis,
+    name: &str,
+    any_rounding: bool,
+) -> Result<Kernel<'a>, Refusal> {
     let kernel = Kernel::new(analysis, name)?;
     let has_calls = !kernel.flat.arguments.is_empty();
     if has_calls && !any_rounding && Rounding::new(&Flow::new(&kernel.flat)).crosses_calls {
@@ -168,7 +178,12 @@ fn pass_variables(kernel: &mut Kernel<'_>, needed: &[(usize, usize)]) -> Result<
         let id = flat.add(Name::Parameter(parameters.len()));
         parameter.name = flat.text(id);
         let slot = address(parameter.name.clone(), 0);
-        loads.push(Step::generated(variables::reach_through(flat, &mut places, variable, slot)));
+        loads.push(Step::generated(variables::reach_through(
+            flat,
+            &mut places,
+            variable,
+            slot,
+        )));
         parameters.push(parameter);
     }
     variables::relocate(flat, &places)?;
@@ -193,7 +208,8 @@ fn print(kernel: &Kernel<'_>, signature: &Function, waits: bool) -> Result<Strin
         allow_waits(&mut module);
     }
     let bytes = signature.parameters.iter().try_fold(0, |end: u64, it| {
-        end.checked_next_multiple_of(it.alignment())?.checked_add(it.size())
+        end.checked_next_multiple_of(it.alignment())?
+            .checked_add(it.size())
     });
     allow_parameters(&mut module, bytes.unwrap_or(u64::MAX))?;
     for original in &kernel.analysis.module().items {
@@ -203,9 +219,14 @@ fn print(kernel: &Kernel<'_>, signature: &Function, waits: bool) -> Result<Strin
     }
     kernel.add_prototypes(&mut module);
     for (id, symbol, _) in kernel.variables() {
-        module.items.extend(kernel.declaration(symbol, kernel.flat.text(id)));
+        module
+            .items
+            .extend(kernel.declaration(symbol, kernel.flat.text(id)));
     }
-    let style = Style { leave: "ret;", positions: true };
+    let style = Style {
+        leave: "ret;",
+        positions: true,
+    };
     let (head, body) = (signature.to_string(), kernel.flat.print(style));
     let head = head.strip_suffix(';').unwrap_or(&head);
     Ok(format!("{module}\n{head}\n{{\n{body}}}\n"))

@@ -41,13 +41,21 @@ impl<'a> Kernel<'a> {
             return Err(Refusal::Cluster);
         }
         let flat = Flat::new(analysis, id).map_err(|Obstacle { refusal, .. }| refusal)?;
-        if symbols.reach([id]).iter().any(|&id| symbols[id].calls_unknown_code) {
+        if symbols
+            .reach([id])
+            .iter()
+            .any(|&id| symbols[id].calls_unknown_code)
+        {
             return Err(Refusal::UnknownCall);
         }
         for step in flat.steps() {
             check(&step.instruction)?;
         }
-        Ok(Self { analysis, function, flat })
+        Ok(Self {
+            analysis,
+            function,
+            flat,
+        })
     }
 
     pub(super) fn has_nc_loads(&self) -> bool {
@@ -76,7 +84,11 @@ impl<'a> Kernel<'a> {
     /// The variables that it names, with their numbers.
     pub(super) fn variables(&self) -> Vec<(usize, SymbolId, Space)> {
         let mut is_used = vec![false; self.flat.names.len()];
-        for id in self.flat.steps().flat_map(|it| crate::flat::kinds::named(&it.instruction)) {
+        for id in self
+            .flat
+            .steps()
+            .flat_map(|it| crate::flat::kinds::named(&it.instruction))
+        {
             is_used[id] = true;
         }
         let names = self.flat.names.iter().enumerate();
@@ -91,10 +103,13 @@ impl<'a> Kernel<'a> {
     pub(super) fn add_prototypes(&self, module: &mut Module) {
         for &id in &self.flat.externals {
             let symbol = &self.analysis.symbols[id];
-            let is_it = |it: &Item| matches!(&it.kind, ItemKind::Function(it) if it.name == symbol.name);
+            let is_it =
+                |it: &Item| matches!(&it.kind, ItemKind::Function(it) if it.name == symbol.name);
             if !module.items.iter().any(is_it) {
                 let first = symbol.items.first();
-                module.items.extend(first.map(|&it| self.analysis.module().items[it].clone()));
+                module
+                    .items
+                    .extend(first.map(|&it| self.analysis.module().items[it].clone()));
             }
         }
     }
@@ -139,5 +154,7 @@ pub(super) fn allow_parameters(module: &mut Module, bytes: u64) -> Result<(), Re
     if bytes > OLD_PARAMETER_BYTES {
         module.version = module.version.max((8, 1));
     }
-    (bytes <= MOST_PARAMETER_BYTES).then_some(()).ok_or(Refusal::NoRoom)
+    (bytes <= MOST_PARAMETER_BYTES)
+        .then_some(())
+        .ok_or(Refusal::NoRoom)
 }

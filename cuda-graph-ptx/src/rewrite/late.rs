@@ -33,7 +33,11 @@ enum Timing {
 pub(super) fn add_waits(kernel: &mut Kernel<'_>, steady: &[Source], trigger: Trigger) {
     let (mut timings, is_looped) = timings(kernel, steady);
     let flat = &mut kernel.flat;
-    let mut wait = vec![griddepcontrol(if is_looped { "wait.looped" } else { "wait" })];
+    let mut wait = vec![griddepcontrol(if is_looped {
+        "wait.looped"
+    } else {
+        "wait"
+    })];
     wait.extend((trigger == Trigger::AfterWait).then(launch_dependents));
 
     // Where each new block goes: just before this one of the old.
@@ -59,7 +63,11 @@ pub(super) fn add_waits(kernel: &mut Kernel<'_>, steady: &[Source], trigger: Tri
             }
             *to = *landings[*to].get_or_insert_with(|| {
                 let (steps, end) = (wait.clone(), End::Goto(*to));
-                flat.blocks.push(Block { steps, end, ..Block::default() });
+                flat.blocks.push(Block {
+                    steps,
+                    end,
+                    ..Block::default()
+                });
                 before.push(*to);
                 flat.blocks.len() - 1
             });
@@ -95,10 +103,16 @@ fn timings(kernel: &Kernel<'_>, steady: &[Source]) -> (Vec<Vec<Timing>>, bool) {
             Some(Space::Param) if kinds::is_load(it) => Timing::Moves,
             _ if !is_late => Timing::After,
             // The loop around a wait would keep the assembler from fusing it.
-            _ if multiplies(it) && node.outputs.iter().any(|&id| rounding.is_summed[id]) => Timing::After,
-            _ if kinds::is_pure(it) || kinds::is_barrier(it) || it.opcode == "shfl" => Timing::Stays,
+            _ if multiplies(it) && node.outputs.iter().any(|&id| rounding.is_summed[id]) => {
+                Timing::After
+            }
+            _ if kinds::is_pure(it) || kinds::is_barrier(it) || it.opcode == "shfl" => {
+                Timing::Stays
+            }
             _ if is_own && matches!(it.opcode, "ld" | "st") => Timing::Stays,
-            _ if !kinds::is_plain_load(it) || origins.of_access(it) & unsteady != 0 => Timing::After,
+            _ if !kinds::is_plain_load(it) || origins.of_access(it) & unsteady != 0 => {
+                Timing::After
+            }
             Some(Space::Global) => Timing::Steady,
             // A generic address may lead to memory that an earlier step stores to.
             None if origins.is_only_sources(it) => Timing::Steady,
@@ -122,7 +136,10 @@ fn early_steps(block: &Block, timings: &[Timing]) -> Vec<bool> {
     let mut below = std::collections::HashMap::<usize, usize>::new();
     let (mut loads, mut length) = (0, is_early.len());
     for (step, &timing) in block.steps.iter().zip(timings).skip(length) {
-        let (named, written) = (kinds::named(&step.instruction), kinds::written(&step.instruction));
+        let (named, written) = (
+            kinds::named(&step.instruction),
+            kinds::written(&step.instruction),
+        );
         let moves = matches!(timing, Timing::Moves | Timing::Steady)
             && loads < MOST_MOVED_LOADS
             && !named.iter().any(|id| below.get(id) == Some(&1))
@@ -133,7 +150,8 @@ fn early_steps(block: &Block, timings: &[Timing]) -> Vec<bool> {
         }
         for id in named.into_iter().filter(|_| !moves) {
             // These also write operands other than their first.
-            let writes = written.contains(&id) || matches!(step.instruction.opcode, "wgmma" | "tcgen05");
+            let writes =
+                written.contains(&id) || matches!(step.instruction.opcode, "wgmma" | "tcgen05");
             *below.entry(id).or_default() |= usize::from(writes);
         }
     }
@@ -172,14 +190,22 @@ fn peel(flat: &mut Flat, timings: &mut Vec<Vec<Timing>>, before: &mut Vec<usize>
             pending.extend(block.end.successors());
         } else if block.end.successors().contains(&index) && loads_early(block, &timings[index]) {
             copies[index] = Some(flat.blocks.len());
-            flat.blocks.push(Block { pragmas: Vec::new(), ..block.clone() });
+            flat.blocks.push(Block {
+                pragmas: Vec::new(),
+                ..block.clone()
+            });
             timings.push(timings[index].clone());
             before.push(index);
         }
     }
     for (index, block) in flat.blocks.iter_mut().enumerate() {
         let own = index.checked_sub(count).map_or(index, |copy| before[copy]);
-        for to in block.end.successors_mut().iter_mut().filter(|to| **to != own) {
+        for to in block
+            .end
+            .successors_mut()
+            .iter_mut()
+            .filter(|to| **to != own)
+        {
             *to = copies[*to].unwrap_or(*to);
         }
     }

@@ -63,7 +63,9 @@ fn check_constants(kernel: &Kernel<'_>) -> Result<(), Refusal> {
             "isspacep" => it.has("shared") || it.has("local"),
             "ld" if it.has("const") => origins.of_access(it) & foreign == 0,
             "cvta" if it.has("const") => origins.of_values(&node.inputs).all() & foreign == 0,
-            "st" | "atom" if !it.has("local") => origins.of_values(&node.inputs).sure & SOURCES & !foreign == 0,
+            "st" | "atom" if !it.has("local") => {
+                origins.of_values(&node.inputs).sure & SOURCES & !foreign == 0
+            }
             _ => !it.has("const"),
         };
         if !is_sound {
@@ -100,7 +102,10 @@ pub(super) fn relocate(flat: &mut Flat, places: &[Option<Place>]) -> Result<(), 
             let (bits, is_generic) = (kinds::bits(it), kinds::space(it).is_none());
             for operand in &mut it.operands {
                 let (name, offset) = match &*operand {
-                    Operand::Address { base: Some(name), offset } => (name, offset.unwrap_or(0)),
+                    Operand::Address {
+                        base: Some(name),
+                        offset,
+                    } => (name, offset.unwrap_or(0)),
                     Operand::Offset(name, offset) => (name, *offset),
                     Operand::Name(name) => (name, 0),
                     _ => continue,
@@ -123,7 +128,10 @@ pub(super) fn relocate(flat: &mut Flat, places: &[Option<Place>]) -> Result<(), 
                     address(place.base.clone(), offset)
                 };
             }
-            if kinds::named(it).iter().any(|&id| matches!(places.get(id), Some(Some(_)))) {
+            if kinds::named(it)
+                .iter()
+                .any(|&id| matches!(places.get(id), Some(Some(_))))
+            {
                 return Err(Refusal::NotUnderstood);
             }
             steps.push(step);
@@ -171,7 +179,11 @@ pub(super) fn reach_through(
     let base = flat.add_register(Type::B64);
     let load = instruction("ld", "param.u64", vec![Operand::Name(base.clone()), slot]);
     let (offset, space) = (0, Space::Global);
-    places[variable] = Some(Place { base, offset, space });
+    places[variable] = Some(Place {
+        base,
+        offset,
+        space,
+    });
     load
 }
 

@@ -2,7 +2,12 @@
 
 use std::thread;
 
+use super::accesses::module;
 use super::{STEPS, analyse, with_kernel};
+use crate::analysis::Source;
+use crate::rewrite::Refusal;
+use crate::rewrite::edit::{Edit, Fixed, Wait, edit};
+use crate::rewrite::merge::{Member, in_one_block, side_by_side};
 use crate::rewrite::wait::{Trigger, add_waits, verdict};
 use crate::{parse, verify};
 
@@ -51,6 +56,7 @@ fn work(text: &str) -> usize {
     let entries = analysis.entries();
     for entry in &entries {
         output += analysis.variables(&entry.name).unwrap().len();
+        output += analysis.accesses(&entry.name).unwrap().sources.len();
     }
     let names = entries.iter().map(|entry| &*entry.name);
     let accepted = names.filter(|name| verdict(&analysis, name).is_ok());
@@ -76,4 +82,74 @@ fn deep_nesting_fits_a_small_stack() {
         }
     });
     run.unwrap().join().unwrap();
+}
+
+/// The steps and the bytes of output that it takes to rewrite the kernel `k` in every way.
+fn rewriting(text: &str) -> Result<usize, Refusal> {
+    let analysis = &analyse(text);
+    let (grid, block) = ([2, 1, 1], [64, 1, 1]);
+    let values = vec![(2, 3_u64.to_le_bytes().into())];
+    let options = Edit {
+        wait: Wait::Late {
+            steady: vec![Source::Parameter {
+                index: 1,
+                offset: 0,
+            }],
+        },
+        fixed: Some(Fixed {
+            grid,
+            block,
+            values,
+            ..Fixed::default()
+        }),
+        ..Edit::default()
+    };
+    let member = Member {
+        analysis,
+        kernel: "k",
+        grid,
+        block,
+        dynamic_shared: 0,
+        changed: Vec::new(),
+    };
+    STEPS.set(0);
+    let output = edit(analysis, "k", &options)?.text.len()
+        + side_by_side(std::slice::from_ref(&member), true, Trigger::None)?
+            .text
+            .len()
+        + in_one_block(&[vec![vec![member]]], true, Trigger::None)?
+            .text
+            .len();
+    Ok(STEPS.get() + output)
+}
+
+#[test]
+fn rewriting_grows_with_the_kernel() {
+    let pieces: [fn(usize) -> String; 3] = [
+        |_| "ld.u32 r0, [b]; add.s64 g, g, 4; st.u32 [g], r0;".into(),
+        |n| format!("ld.u32 r0, [b]; setp.eq.u32 p, r0, {n}; @p bra on{n}; st.u32 [g], r0; on{n}:"),
+        |n| {
+            format!(
+                "mov.u64 x, n; on{n}: st.u64 [g], x; sub.u64 x, x, 1; setp.ne.u64 p, x, 0; @p bra on{n};"
+            )
+        },
+    ];
+    for (index, piece) in pieces.into_iter().enumerate() {
+        let [small, large] =
+            [50, 400].map(|size| rewriting(&module("", &numbered(size, piece))).unwrap());
+        assert!(large < 9 * small, "shape {index}: {small} to {large}");
+    }
+}
+
+#[test]
+fn calls_that_multiply_are_refused() {
+    let items = numbered(12, |n| {
+        format!(
+            ".func f{}() {{ {} }}",
+            n + 1,
+            format!("call f{n};").repeat(9)
+        )
+    });
+    let text = module(&format!(".func f0() {{}} {items}"), "call f12;");
+    assert_eq!(rewriting(&text), Err(Refusal::TooComplex));
 }

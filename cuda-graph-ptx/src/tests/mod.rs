@@ -1,10 +1,13 @@
 //! What the tests share.
 
+mod accesses;
 mod analysis;
+mod golden;
 mod growth;
 mod image;
 mod preamble;
 mod random;
+mod refusals;
 mod syntax;
 mod verify;
 mod wait;

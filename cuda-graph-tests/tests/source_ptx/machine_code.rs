@@ -74,6 +74,11 @@ impl Code {
         Some(hazards)
     }
 
+    /// How many of its instructions have this opcode.
+    pub fn count(&self, wanted: &str) -> usize {
+        self.0.values().filter(|it| opcode(it) == wanted).count()
+    }
+
     pub fn loads(&self) -> Loads {
         let (mut batch, mut longest_batch, mut read_only) = (0, 0, 0);
         for text in self.0.values() {

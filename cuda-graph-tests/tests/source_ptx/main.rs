@@ -3,10 +3,12 @@
 mod builds;
 mod cubin;
 mod editing;
+mod generated;
 mod images;
 mod machine_code;
 mod nvrtc;
 mod printing;
+mod rounding;
 mod styles;
 #[path = "../../../cuda-graph-sys/build/toolkit.rs"]
 mod toolkit;
@@ -40,6 +42,8 @@ fn main() -> ExitCode {
         styles::trials(),
         printing::trials(),
         images::trials(),
+        generated::trials(),
+        rounding::trials(),
     ];
     libtest_mimic::run(
         &Arguments::from_args(),

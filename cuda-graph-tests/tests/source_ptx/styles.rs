@@ -18,7 +18,10 @@ const CANDLE: [(&str, &[&str]); 3] = [
 type Choice = (&'static str, Vec<&'static str>);
 
 pub fn trials() -> Vec<Trial> {
-    let mut trials = vec![trial("of_the_styles_only_the_filter_is_refused", refusals)];
+    let mut trials = vec![trial(
+        "of_the_styles_only_those_with_variables_are_refused",
+        refusals,
+    )];
     for target in TARGETS {
         trials.extend([
             trial(
@@ -54,7 +57,10 @@ fn refusals(_: &Workbench) -> Result {
             );
         }
     }
-    assert_eq!(refused, [("fir", Refusal::UserGlobals)]);
+    assert_eq!(
+        refused,
+        ["awkward_variables", "fir"].map(|it| (it, Refusal::UserGlobals))
+    );
     Ok(())
 }
 
@@ -64,7 +70,9 @@ fn accepted_styles() -> Result<Vec<Choice>> {
         kernels.retain(|kernel| wait::verdict(&analysis, kernel).is_ok());
         Ok((text, kernels))
     };
-    styles::ALL.iter().map(choose).collect()
+    // Those are there to be merged, and say nothing about batches of loads.
+    let batched = styles::ALL.iter().filter(|&&it| it != styles::AWKWARD);
+    batched.map(choose).collect()
 }
 
 fn candles_kernels() -> Result<Vec<Choice>> {

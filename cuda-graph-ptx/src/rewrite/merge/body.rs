@@ -50,7 +50,11 @@ pub(super) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    pub(super) fn new(mut kernel: Kernel<'a>, changed: &[Source], form: Form) -> Result<Self, Refusal> {
+    pub(super) fn new(
+        mut kernel: Kernel<'a>,
+        changed: &[Source],
+        form: Form,
+    ) -> Result<Self, Refusal> {
         let needed = variables::needed(&kernel)?;
         variables::leave_constant_space(&mut kernel.flat);
         let original = kernel.flat.clone();
@@ -64,16 +68,23 @@ impl<'a> Body<'a> {
         let mut nodes = flow.nodes.iter();
         for block in 0..original.blocks.len() {
             let mut steps = Vec::new();
-            for (mut step, node) in std::mem::take(&mut kernel.flat.blocks[block].steps).into_iter().zip(&mut nodes) {
+            for (mut step, node) in std::mem::take(&mut kernel.flat.blocks[block].steps)
+                .into_iter()
+                .zip(&mut nodes)
+            {
                 let it = &mut step.instruction;
                 if kinds::is_load(it) && origins.of_access(it) & changed != 0 {
                     make_coherent(it);
                 }
                 if form == Form::InOneBlock && kinds::is_barrier(it) {
                     let first = usize::from(it.has("red"));
-                    it.operands.splice(first..=first, ["%barrier", "%width"].map(|it| Operand::Name(it.into())));
+                    it.operands.splice(
+                        first..=first,
+                        ["%barrier", "%width"].map(|it| Operand::Name(it.into())),
+                    );
                 }
-                let hides = rounding.is_fragile() || node.outputs.iter().any(|&id| rounding.feeds_floats[id]);
+                let hides = rounding.is_fragile()
+                    || node.outputs.iter().any(|&id| rounding.feeds_floats[id]);
                 replace_geometry(it, hides, &mut kernel.flat, &mut steps, &mut geometry)?;
                 steps.push(step);
             }
@@ -84,7 +95,11 @@ impl<'a> Body<'a> {
         let mut body = Self {
             size: original.size(),
             slots: Slots::default(),
-            row_bytes: if form == Form::SideBySide { ROW_HEADER } else { 0 },
+            row_bytes: if form == Form::SideBySide {
+                ROW_HEADER
+            } else {
+                0
+            },
             static_shared: 0,
             shared_alignment: ALIGNMENT as u64,
             has_barriers: any(kinds::is_barrier),
@@ -102,7 +117,13 @@ impl<'a> Body<'a> {
     fn relocate(&mut self, needed: &[(usize, usize)]) -> Result<(), Refusal> {
         let (function, symbols) = (self.kernel.function, &self.kernel.analysis.symbols);
         let mut places = vec![None; self.kernel.flat.names.len()];
-        let place = |base: &str, offset: u64, space| Some(Place { base: base.into(), offset: offset as i64, space });
+        let place = |base: &str, offset: u64, space| {
+            Some(Place {
+                base: base.into(),
+                offset: offset as i64,
+                space,
+            })
+        };
         for (index, parameter) in function.parameters.iter().enumerate() {
             let offset = self.add_slot(parameter.size(), parameter.alignment())?;
             self.slots.arguments.push(offset);
@@ -111,18 +132,31 @@ impl<'a> Body<'a> {
         let mut loads = Vec::new();
         for &(id, symbol) in needed {
             let offset = self.add_slot(8, 8)?;
-            self.slots.variables.push((symbols[symbol].name.clone(), offset));
+            self.slots
+                .variables
+                .push((symbols[symbol].name.clone(), offset));
             let slot = address("%row".into(), offset as i64);
-            loads.push(Step::generated(variables::reach_through(&mut self.kernel.flat, &mut places, id, slot)));
+            loads.push(Step::generated(variables::reach_through(
+                &mut self.kernel.flat,
+                &mut places,
+                id,
+                slot,
+            )));
         }
         self.row_bytes = self.row_bytes.next_multiple_of(ALIGNMENT);
 
         let mut dynamic = Vec::new();
         for (id, symbol, _) in self.kernel.variables() {
-            let Some(storage) = symbols[symbol].storage.filter(|it| it.space == Space::Shared) else {
+            let Some(storage) = symbols[symbol]
+                .storage
+                .filter(|it| it.space == Space::Shared)
+            else {
                 continue;
             };
-            if storage.size > MOST_SHARED_BYTES.into() || storage.alignment > 1024 || !storage.alignment.is_power_of_two() {
+            if storage.size > MOST_SHARED_BYTES.into()
+                || storage.alignment > 1024
+                || !storage.alignment.is_power_of_two()
+            {
                 return Err(Refusal::NoRoom);
             }
             self.shared_alignment = self.shared_alignment.max(storage.alignment);
@@ -144,7 +178,7 @@ impl<'a> Body<'a> {
     }
 
     fn add_slot(&mut self, size: u64, alignment: u64) -> Result<usize, Refusal> {
-        if size > MOST_PARAMETER_BYTES || ALIGNMENT as u64 % alignment != 0 {
+        if size > MOST_PARAMETER_BYTES || !(ALIGNMENT as u64).is_multiple_of(alignment) {
             return Err(Refusal::NoRoom);
         }
         let offset = self.row_bytes.next_multiple_of(alignment as usize);
@@ -162,7 +196,10 @@ impl<'a> Body<'a> {
     pub(super) fn slots(&self, row: usize) -> Slots {
         let mut slots = self.slots.clone();
         slots.arguments.iter_mut().for_each(|offset| *offset += row);
-        slots.variables.iter_mut().for_each(|(_, offset)| *offset += row);
+        slots
+            .variables
+            .iter_mut()
+            .for_each(|(_, offset)| *offset += row);
         slots
     }
 
@@ -178,7 +215,13 @@ impl<'a> Body<'a> {
             items.extend(self.kernel.declaration(symbol, name.clone()));
             names[id] = Some(name);
         }
-        for step in self.kernel.flat.blocks.iter_mut().flat_map(|it| &mut it.steps) {
+        for step in self
+            .kernel
+            .flat
+            .blocks
+            .iter_mut()
+            .flat_map(|it| &mut it.steps)
+        {
             for operand in &mut step.instruction.operands {
                 _ = rename::<()>(operand, &mut |name| {
                     if let Some(new) = crate::flat::id(name).and_then(|id| names[id].clone()) {
@@ -193,14 +236,24 @@ impl<'a> Body<'a> {
 
     /// Has no load take the memory to be unchanging.
     pub(super) fn make_coherent(&mut self) {
-        let steps = self.kernel.flat.blocks.iter_mut().flat_map(|it| &mut it.steps);
-        steps.filter(|it| kinds::is_load(&it.instruction)).for_each(|it| make_coherent(&mut it.instruction));
+        let steps = self
+            .kernel
+            .flat
+            .blocks
+            .iter_mut()
+            .flat_map(|it| &mut it.steps);
+        steps
+            .filter(|it| kinds::is_load(&it.instruction))
+            .for_each(|it| make_coherent(&mut it.instruction));
     }
 
     /// The code in a scope of its own. `leave` stands for a return.
     pub(super) fn print(&self, leave: &str) -> String {
         let positions = false;
-        format!("\t{{\n{}\t}}\n", self.kernel.flat.print(Style { leave, positions }))
+        format!(
+            "\t{{\n{}\t}}\n",
+            self.kernel.flat.print(Style { leave, positions })
+        )
     }
 }
 
@@ -224,7 +277,10 @@ fn replace_geometry(
     for operand in &mut it.operands {
         let mut ours: Text = match &*operand {
             Operand::Name(name) if &**name == "%dynamic_smem_size" => "%smem_size".into(),
-            Operand::Component(name, part) if kinds::special(name) == Some(Special::Geometry) && kinds::axis(part).is_some() => {
+            Operand::Component(name, part)
+                if kinds::special(name) == Some(Special::Geometry)
+                    && kinds::axis(part).is_some() =>
+            {
                 format!("{name}_{part}").into()
             }
             _ => continue,

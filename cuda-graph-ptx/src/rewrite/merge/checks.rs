@@ -3,13 +3,15 @@
 use super::body::Body;
 use super::{Form, Member};
 use crate::Refusal;
+use crate::analysis::accesses::Uses;
+use crate::analysis::origins::{Origins, UNKNOWN};
 use crate::analysis::polling::polls;
 use crate::analysis::rounding::Rounding;
 use crate::analysis::uniformity::{self, Among};
 use crate::flat::flow::Flow;
-use crate::flat::kinds::{self, Special};
 use crate::flat::id_of;
-use crate::ir::{Instruction, ItemKind};
+use crate::flat::kinds::{self, Special};
+use crate::ir::{Instruction, ItemKind, Space};
 use crate::rewrite::kernel::Kernel;
 
 pub(super) const MOST_THREADS: u32 = 1024;
@@ -25,13 +27,20 @@ const MOST_INSTRUCTIONS: usize = 20_000;
 const MOST_BASIC_BLOCKS: usize = 2_000;
 
 /// What holds for any launch of a kernel.
-pub(super) fn code(kernel: &Kernel<'_>, flow: &Flow<'_>, rounding: &Rounding, form: Form) -> Result<(), Refusal> {
+pub(super) fn code(
+    kernel: &Kernel<'_>,
+    flow: &Flow<'_>,
+    rounding: &Rounding,
+    form: Form,
+) -> Result<(), Refusal> {
     if kernel.flat.size() > MOST_INSTRUCTIONS || kernel.flat.blocks.len() > MOST_BASIC_BLOCKS {
         return Err(Refusal::TooComplex);
     }
     for node in &flow.nodes {
         let it = node.instruction;
-        if matches!(it.opcode, "mapa" | "getctarank") || it.modifiers.iter().any(|it| it.ends_with("cluster")) {
+        if matches!(it.opcode, "mapa" | "getctarank")
+            || it.modifiers.iter().any(|it| it.ends_with("cluster"))
+        {
             return Err(Refusal::Cluster);
         }
         // Kernels take `%warpid` for the warp's place in the block, as it mostly is.
@@ -40,7 +49,9 @@ pub(super) fn code(kernel: &Kernel<'_>, flow: &Flow<'_>, rounding: &Rounding, fo
             return Err(Refusal::OwnLaunch);
         }
         // These depend on the registers that the kernel was given, or on its having the block alone.
-        if matches!(it.opcode, "setmaxnreg" | "tcgen05") || form == Form::InOneBlock && !can_share_block(it, flow) {
+        if matches!(it.opcode, "setmaxnreg" | "tcgen05")
+            || form == Form::InOneBlock && !can_share_block(it, flow)
+        {
             return Err(Refusal::OwnBlock);
         }
     }
@@ -49,7 +60,8 @@ pub(super) fn code(kernel: &Kernel<'_>, flow: &Flow<'_>, rounding: &Rounding, fo
     }
     // The merged kernel lacks the bounds and pragmas by which the assembler shaped the original.
     let mut items = kernel.analysis.module().items.iter();
-    let has_hints = !kernel.function.attributes.is_empty() || items.any(|it| matches!(it.kind, ItemKind::Pragma(_)));
+    let has_hints = !kernel.function.attributes.is_empty()
+        || items.any(|it| matches!(it.kind, ItemKind::Pragma(_)));
     match rounding.crosses_calls || rounding.may_fuse && has_hints {
         true => Err(Refusal::Rounding),
         false => Ok(()),
@@ -59,22 +71,35 @@ pub(super) fn code(kernel: &Kernel<'_>, flow: &Flow<'_>, rounding: &Rounding, fo
 fn can_share_block(it: &Instruction, flow: &Flow<'_>) -> bool {
     if kinds::is_barrier(it) {
         let sources = kinds::split(it).1;
-        let Some(number) = sources.first() else { return false };
-        let copied = id_of(number).and_then(|id| flow.definition(id)).filter(|it| it.opcode == "mov");
+        let Some(number) = sources.first() else {
+            return false;
+        };
+        let copied = id_of(number)
+            .and_then(|id| flow.definition(id))
+            .filter(|it| it.opcode == "mov");
         let number = copied.and_then(|it| it.operands.get(1)).unwrap_or(number);
         let counts_all = sources.len() == 1 + usize::from(it.has("red"));
         return kinds::literal(number) == Some(0) && counts_all && !it.has("arrive");
     }
     // `activemask` would show whether the lanes came together after the member before.
-    !matches!(it.opcode, "cp" | "mbarrier" | "wgmma" | "tensormap" | "activemask") && !it.has("async")
+    !matches!(
+        it.opcode,
+        "cp" | "mbarrier" | "wgmma" | "tensormap" | "activemask"
+    ) && !it.has("async")
 }
 
 /// What holds for one launch.
 pub(super) fn launch(body: &Body<'_>, member: &Member<'_>, form: Form) -> Result<(), Refusal> {
-    if !(1..=MOST_THREADS).contains(&member.threads()) || !(1..=MOST_BLOCKS).contains(&member.blocks()) {
+    if !(1..=MOST_THREADS).contains(&member.threads())
+        || !(1..=MOST_BLOCKS).contains(&member.blocks())
+    {
         return Err(Refusal::Geometry);
     }
-    let room = if form == Form::InOneBlock { DEFAULT_SHARED_BYTES } else { MOST_SHARED_BYTES };
+    let room = if form == Form::InOneBlock {
+        DEFAULT_SHARED_BYTES
+    } else {
+        MOST_SHARED_BYTES
+    };
     if body.shared_bytes(member) > room {
         return Err(Refusal::NoRoom);
     }
@@ -88,7 +113,17 @@ pub(super) fn launch(body: &Body<'_>, member: &Member<'_>, form: Form) -> Result
 /// lives on, so all the threads that could be waited for must come.
 fn company(body: &Body<'_>, member: &Member<'_>) -> Result<(), Refusal> {
     let flow = Flow::new(&body.original);
-    let paths = uniformity::paths(&flow, member.block);
+    let origins = Origins::new(
+        &flow,
+        &member.analysis.symbols,
+        &body.kernel.function.parameters,
+    );
+    let uses = Uses::new(&flow, &origins);
+    let may_race = |load: &Instruction| {
+        matches!(kinds::space(load), None | Some(Space::Global))
+            && origins.of_access(load) & (uses.writes | uses.atomics | UNKNOWN) != 0
+    };
+    let paths = uniformity::paths(&flow, member.block, &may_race);
     let is_safe = flow.nodes.iter().all(|node| {
         let it = node.instruction;
         let needs = match (kinds::is_barrier(it), kinds::is_collective(it)) {
@@ -97,8 +132,12 @@ fn company(body: &Body<'_>, member: &Member<'_>) -> Result<(), Refusal> {
             _ => return true,
         };
         // In a block of one warp, the two are the same.
-        let needs = if member.threads() == 32 { Among::Warp } else { needs };
-        it.guard.is_none() && paths[node.block] <= needs && member.threads() % 32 == 0
+        let needs = if member.threads() == 32 {
+            Among::Warp
+        } else {
+            needs
+        };
+        it.guard.is_none() && paths[node.block] <= needs && member.threads().is_multiple_of(32)
     });
     is_safe.then_some(()).ok_or(Refusal::EarlyExit)
 }

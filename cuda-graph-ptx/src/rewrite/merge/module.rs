@@ -52,7 +52,11 @@ impl<'a> Bodies<'a> {
         }
         let mut all = Vec::new();
         for (member, changed) in &kernels {
-            all.push(Body::new(Kernel::new(member.analysis, member.kernel)?, changed, form)?);
+            all.push(Body::new(
+                Kernel::new(member.analysis, member.kernel)?,
+                changed,
+                form,
+            )?);
         }
         let mut checked = vec![None; all.len()];
         for (member, &index) in members.iter().zip(&of_member) {
@@ -74,7 +78,12 @@ impl<'a> Bodies<'a> {
         }
         let names: Vec<&str> = kernels.iter().map(|it| it.0.kernel).collect();
         let name = name(&names, members.len());
-        Ok(Self { all, of_member, module, name })
+        Ok(Self {
+            all,
+            of_member,
+            module,
+            name,
+        })
     }
 
     /// The wait and the trigger.
@@ -86,17 +95,34 @@ impl<'a> Bodies<'a> {
         let wait = waits.then(|| wait_text(is_looped));
         let trigger_at = |place| (trigger == place).then_some("griddepcontrol.launch_dependents;");
         let mut text = String::new();
-        for statement in [trigger_at(Trigger::BeforeWait), wait, trigger_at(Trigger::AfterWait)].into_iter().flatten() {
+        for statement in [
+            trigger_at(Trigger::BeforeWait),
+            wait,
+            trigger_at(Trigger::AfterWait),
+        ]
+        .into_iter()
+        .flatten()
+        {
             _ = writeln!(text, "\t{statement}");
         }
         text
     }
 
     /// The module, whose kernel has `code` after the declarations of its registers.
-    pub(super) fn print(&mut self, code: &str, parameter_bytes: usize, block: [u32; 3]) -> Result<String, Refusal> {
+    pub(super) fn print(
+        &mut self,
+        code: &str,
+        parameter_bytes: usize,
+        block: [u32; 3],
+    ) -> Result<String, Refusal> {
         allow_parameters(&mut self.module, parameter_bytes as u64)?;
         let (module, name, [x, y, z]) = (&self.module, &self.name, block);
-        let alignment = self.all.iter().map(|it| it.shared_alignment).max().unwrap_or(1);
+        let alignment = self
+            .all
+            .iter()
+            .map(|it| it.shared_alignment)
+            .max()
+            .unwrap_or(1);
         Ok(format!(
             "{module}.extern .shared .align {alignment} .b8 $pool[];\n\n\
              .visible .entry {name}(.param .align {ALIGNMENT} .b8 $arguments[{parameter_bytes}]) \
@@ -106,7 +132,9 @@ impl<'a> Bodies<'a> {
 }
 
 pub(super) fn check_size(instructions: usize) -> Result<(), Refusal> {
-    (instructions <= MOST_INSTRUCTIONS).then_some(()).ok_or(Refusal::TooComplex)
+    (instructions <= MOST_INSTRUCTIONS)
+        .then_some(())
+        .ok_or(Refusal::TooComplex)
 }
 
 /// The newest version and target of all. Code for just one GPU or family needs that target.
@@ -123,7 +151,8 @@ fn common_header(bodies: &[Body<'_>]) -> Result<Module, Refusal> {
     let chosen = &common.target;
     let suits = |module: &Module| {
         let own = &module.target;
-        own.options == chosen.options && (own.suffix.is_none() || (own.sm, own.suffix) == (chosen.sm, chosen.suffix))
+        own.options == chosen.options
+            && (own.suffix.is_none() || (own.sm, own.suffix) == (chosen.sm, chosen.suffix))
     };
     match modules().all(suits) {
         true => Ok(common),
@@ -135,7 +164,11 @@ fn name(kernels: &[&str], launches: usize) -> String {
     let mut name = String::from("merged");
     for kernel in kernels {
         name.push('_');
-        name.extend(kernel.chars().filter(|&c| c.is_ascii_alphanumeric() || c == '_'));
+        name.extend(
+            kernel
+                .chars()
+                .filter(|&c| c.is_ascii_alphanumeric() || c == '_'),
+        );
     }
     name.truncate(LONGEST_NAME);
     if launches > kernels.len() {
@@ -146,7 +179,13 @@ fn name(kernels: &[&str], launches: usize) -> String {
 
 /// Sets those of the registers `%NAME_x` to `%nNAME_z` that `body` reads, for the place `linear`
 /// among `size`.
-pub(super) fn coordinates(code: &mut String, body: &Body<'_>, name: &str, linear: &str, size: [u32; 3]) {
+pub(super) fn coordinates(
+    code: &mut String,
+    body: &Body<'_>,
+    name: &str,
+    linear: &str,
+    size: [u32; 3],
+) {
     let mut stride = 1;
     let total: u32 = size.iter().product();
     for (axis, length) in ["x", "y", "z"].into_iter().zip(size) {

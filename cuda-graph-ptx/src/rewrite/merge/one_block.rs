@@ -33,10 +33,18 @@ struct Group {
 /// # Errors
 ///
 /// What [`check`](super::check) says of a member, or that they are too many.
-pub fn in_one_block(runs: &[Vec<Vec<Member<'_>>>], waits: bool, trigger: Trigger) -> Result<Merged, Refusal> {
+pub fn in_one_block(
+    runs: &[Vec<Vec<Member<'_>>>],
+    waits: bool,
+    trigger: Trigger,
+) -> Result<Merged, Refusal> {
     let members: Vec<&Member<'_>> = runs.iter().flatten().flatten().collect();
     let mut bodies = Bodies::new(&members, Form::InOneBlock)?;
-    let row_bytes: usize = bodies.of_member.iter().map(|&it| bodies.all[it].row_bytes.max(1)).sum();
+    let row_bytes: usize = bodies
+        .of_member
+        .iter()
+        .map(|&it| bodies.all[it].row_bytes.max(1))
+        .sum();
     if row_bytes as u64 > MOST_PARAMETER_BYTES {
         return Err(Refusal::NoRoom);
     }
@@ -63,12 +71,18 @@ pub fn in_one_block(runs: &[Vec<Vec<Member<'_>>>], waits: bool, trigger: Trigger
         let (code, end) = (&mut writer.code, blocks + group.runs.len());
         let is_last = number + 1 == groups.len();
         if !is_last {
-            _ = writeln!(code, "\tsetp.ge.u32 %test, %index, {end};\n\t@%test bra.uni $next{number};");
+            _ = writeln!(
+                code,
+                "\tsetp.ge.u32 %test, %index, {end};\n\t@%test bra.uni $next{number};"
+            );
         }
         _ = writeln!(code, "\tadd.s64 %rows, %arguments, {first_row};");
         if group.runs.len() > 1 {
             let stride = (bytes - first_row) / group.runs.len();
-            _ = writeln!(code, "\tsub.u32 %a, %index, {blocks};\n\tmad.wide.u32 %rows, %a, {stride}, %rows;");
+            _ = writeln!(
+                code,
+                "\tsub.u32 %a, %index, {blocks};\n\tmad.wide.u32 %rows, %a, {stride}, %rows;"
+            );
         }
         writer.run(&group.stages)?;
         if !is_last {
@@ -76,7 +90,12 @@ pub fn in_one_block(runs: &[Vec<Vec<Member<'_>>>], waits: bool, trigger: Trigger
         }
         blocks = end;
     }
-    let Writer { code, threads, shared_bytes, .. } = writer;
+    let Writer {
+        code,
+        threads,
+        shared_bytes,
+        ..
+    } = writer;
     Ok(Merged {
         text: bodies.print(&code, bytes, [threads, 1, 1])?,
         name: bodies.name,
@@ -95,13 +114,20 @@ fn group(runs: &[Vec<Vec<Member<'_>>>], bodies: &Bodies<'_>) -> Vec<Group> {
         let mut stages = Vec::new();
         for stage in run.iter().filter(|stage| !stage.is_empty()) {
             let shapes = stage.iter().zip(&bodies.of_member[next..]);
-            stages.push(shapes.map(|(member, &body)| shape(member, body, &bodies.all[body])).collect());
+            stages.push(
+                shapes
+                    .map(|(member, &body)| shape(member, body, &bodies.all[body]))
+                    .collect(),
+            );
             next += stage.len();
         }
         match groups.iter_mut().find(|group| group.stages == stages) {
             Some(group) => group.runs.push(first),
             None if stages.is_empty() => {}
-            None => groups.push(Group { stages, runs: vec![first] }),
+            None => groups.push(Group {
+                stages,
+                runs: vec![first],
+            }),
         }
     }
     groups
@@ -135,10 +161,17 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn run(&mut self, mut stages: &[Vec<Shape>]) -> Result<(), Refusal> {
-        let sizes = stages.iter().flatten().map(|it| self.bodies[it.body].size + SURROUNDINGS);
+        let sizes = stages
+            .iter()
+            .flatten()
+            .map(|it| self.bodies[it.body].size + SURROUNDINGS);
         let is_large = self.size + sizes.sum::<usize>() > UNROLLED;
         while !stages.is_empty() {
-            let (period, times) = if is_large { stages::repetition(stages) } else { (1, 1) };
+            let (period, times) = if is_large {
+                stages::repetition(stages)
+            } else {
+                (1, 1)
+            };
             let label = self.size;
             if times > 1 {
                 _ = writeln!(self.code, "\tmov.u32 %turn, {times};\n$again{label}:");
@@ -167,22 +200,44 @@ impl Writer<'_> {
         let (body, code, label) = (&self.bodies[shape.body], &mut self.code, self.size);
         self.size += body.size + SURROUNDINGS;
         check_size(self.size)?;
-        let Seats { count, first_thread, first_barrier, first_byte, waits } = seats;
-        let Shape { width, blocks, shared_bytes, .. } = *shape;
+        let Seats {
+            count,
+            first_thread,
+            first_barrier,
+            first_byte,
+            waits,
+        } = seats;
+        let Shape {
+            width,
+            blocks,
+            shared_bytes,
+            ..
+        } = *shape;
         self.threads = self.threads.max(first_thread + count * width);
         self.shared_bytes = self.shared_bytes.max(first_byte + count * shared_bytes);
 
         if waits {
             code.push_str("\tbar.sync 0;\n");
         }
-        _ = writeln!(code, "\tmov.b64 %row, %rows;\n\tadd.s64 %rows, %rows, {};", body.row_bytes);
+        _ = writeln!(
+            code,
+            "\tmov.b64 %row, %rows;\n\tadd.s64 %rows, %rows, {};",
+            body.row_bytes
+        );
         _ = writeln!(code, "\tsub.u32 %a, %thread, {first_thread};");
         if count * width < super::checks::MOST_THREADS {
-            _ = writeln!(code, "\tsetp.ge.u32 %test, %a, {};\n\t@%test bra.uni $end{label};", count * width);
+            _ = writeln!(
+                code,
+                "\tsetp.ge.u32 %test, %a, {};\n\t@%test bra.uni $end{label};",
+                count * width
+            );
         }
         _ = match count {
             1 => writeln!(code, "\tmov.u32 %block, 0;\n\tmov.u32 %b, %a;"),
-            _ => writeln!(code, "\tdiv.u32 %block, %a, {width};\n\trem.u32 %b, %a, {width};"),
+            _ => writeln!(
+                code,
+                "\tdiv.u32 %block, %a, {width};\n\trem.u32 %b, %a, {width};"
+            ),
         };
         if shape.synchronizes {
             _ = writeln!(
@@ -206,7 +261,10 @@ impl Writer<'_> {
         }
         let threads: u32 = shape.block.iter().product();
         if threads < width {
-            _ = writeln!(code, "\tsetp.ge.u32 %test, %b, {threads};\n\t@%test bra $done{label};");
+            _ = writeln!(
+                code,
+                "\tsetp.ge.u32 %test, %b, {threads};\n\t@%test bra $done{label};"
+            );
         }
         coordinates(code, body, "ctaid", "%block", shape.grid);
         *code += &body.print(&format!("bra $done{label};"));

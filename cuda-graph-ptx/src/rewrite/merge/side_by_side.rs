@@ -27,7 +27,11 @@ struct Group {
 ///
 /// What [`check`](super::check) says of a member, or that their blocks differ in size, or that they
 /// are too many.
-pub fn side_by_side(members: &[Member<'_>], waits: bool, trigger: Trigger) -> Result<Merged, Refusal> {
+pub fn side_by_side(
+    members: &[Member<'_>],
+    waits: bool,
+    trigger: Trigger,
+) -> Result<Merged, Refusal> {
     let mut bodies = Bodies::new(&Vec::from_iter(members), Form::SideBySide)?;
     let groups = group(members, &bodies)?;
     let block = match groups.iter().all(|it| it.block == groups[0].block) {
@@ -44,10 +48,17 @@ pub fn side_by_side(members: &[Member<'_>], waits: bool, trigger: Trigger) -> Re
         let body = &bodies.all[group.body];
         let end = launches + group.members.len();
         if end < members.len() {
-            _ = writeln!(code, "\tsetp.ge.u32 %test, %index, {end};\n\t@%test bra.uni $next{number};");
+            _ = writeln!(
+                code,
+                "\tsetp.ge.u32 %test, %index, {end};\n\t@%test bra.uni $next{number};"
+            );
         }
         let first_row = parameters.len() as i64 - (launches * body.row_bytes) as i64;
-        _ = writeln!(code, "\tmad.wide.u32 %row, %index, {}, %arguments;", body.row_bytes);
+        _ = writeln!(
+            code,
+            "\tmad.wide.u32 %row, %index, {}, %arguments;",
+            body.row_bytes
+        );
         _ = writeln!(code, "\tadd.s64 %row, %row, {first_row};");
         enter(&mut code, body, group.block, block, number);
         code += &prologue;
@@ -89,12 +100,19 @@ fn group(members: &[Member<'_>], bodies: &Bodies<'_>) -> Result<Vec<Group>, Refu
             return Err(Refusal::Geometry);
         }
         let block = member.block;
-        match groups.iter_mut().find(|it| (it.body, it.block) == (body, block)) {
+        match groups
+            .iter_mut()
+            .find(|it| (it.body, it.block) == (body, block))
+        {
             Some(group) => group.members.push(index),
             None => {
                 size += bodies.all[body].size;
                 check_size(size)?;
-                groups.push(Group { body, block, members: vec![index] });
+                groups.push(Group {
+                    body,
+                    block,
+                    members: vec![index],
+                });
             }
         }
     }
@@ -104,7 +122,8 @@ fn group(members: &[Member<'_>], bodies: &Bodies<'_>) -> Result<Vec<Group>, Refu
 /// Sets `%index` to the last launch that starts at or before this block, and `%block` to the place
 /// in it.
 fn search(launches: usize) -> String {
-    let mut code = String::from("\tmov.u32 %block, %ctaid.x;\n\tmov.u32 %index, 0;\n\tmov.u32 %turn, 0;\n");
+    let mut code =
+        String::from("\tmov.u32 %block, %ctaid.x;\n\tmov.u32 %index, 0;\n\tmov.u32 %turn, 0;\n");
     // Each step halves the launches that are left, rounding up so that none reads past the table.
     let mut left = launches;
     while left > 1 {
@@ -127,7 +146,10 @@ fn search(launches: usize) -> String {
 fn enter(code: &mut String, body: &Body<'_>, block: [u32; 3], real_block: [u32; 3], number: usize) {
     if block == real_block {
         for name in ["tid", "ntid"] {
-            for axis in ["x", "y", "z"].iter().filter(|axis| body.reads(&format!("%{name}_{axis}"))) {
+            for axis in ["x", "y", "z"]
+                .iter()
+                .filter(|axis| body.reads(&format!("%{name}_{axis}")))
+            {
                 _ = writeln!(code, "\tmov.u32 %{name}_{axis}, %{name}.{axis};");
             }
         }

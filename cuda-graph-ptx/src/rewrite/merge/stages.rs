@@ -62,7 +62,11 @@ pub(super) fn deal(stage: &[Shape]) -> Vec<Seats> {
             free = Seats::default();
         }
         let waits = shape.synchronizes && std::mem::take(&mut is_reused);
-        all.push(Seats { count, waits, ..free });
+        all.push(Seats {
+            count,
+            waits,
+            ..free
+        });
         free.first_thread += count * shape.width;
         free.first_barrier += if shape.synchronizes { count } else { 0 };
         free.first_byte += count * shape.shared_bytes;

@@ -15,8 +15,13 @@ const OPCODES: [&str; 20] = [
 
 /// Whether it is one that [`evaluate`] knows. Any of its sources may then be a literal.
 pub(super) fn is_known(instruction: &Instruction) -> bool {
-    let types = kinds::types(instruction).filter(|ty| !ty.is_float && ty.bits <= 64).count();
-    let others = instruction.modifiers.iter().filter(|it| MODIFIERS.contains(&&***it));
+    let types = kinds::types(instruction)
+        .filter(|ty| !ty.is_float && ty.bits <= 64)
+        .count();
+    let others = instruction
+        .modifiers
+        .iter()
+        .filter(|it| MODIFIERS.contains(&&***it));
     OPCODES.contains(&instruction.opcode)
         && types > 0
         && types + others.count() == instruction.modifiers.len()
@@ -44,7 +49,11 @@ pub(super) fn evaluate(instruction: &Instruction, sources: &[Option<u64>]) -> Op
     let count = || Some(raw(1)? as u32).map(|count: u32| count.min(ty.bits));
     let product = || {
         let whole = source(0)?.wrapping_mul(source(1)?);
-        Some(if instruction.has("hi") { whole >> ty.bits } else { whole })
+        Some(if instruction.has("hi") {
+            whole >> ty.bits
+        } else {
+            whole
+        })
     };
     let is_either = |value| source(0) == Some(value) || source(1) == Some(value);
     let result = match instruction.opcode {
@@ -78,7 +87,10 @@ pub(super) fn evaluate(instruction: &Instruction, sources: &[Option<u64>]) -> Op
 fn compare(instruction: &Instruction, sources: &[Option<u64>], mut ty: Scalar) -> Option<bool> {
     let test = &**instruction.modifiers.first()?;
     ty.is_signed &= !matches!(test, "lo" | "ls" | "hi" | "hs");
-    let (a, b) = (read((*sources.first()?)?, ty), read((*sources.get(1)?)?, ty));
+    let (a, b) = (
+        read((*sources.first()?)?, ty),
+        read((*sources.get(1)?)?, ty),
+    );
     let holds = match test {
         "eq" => a == b,
         "ne" => a != b,

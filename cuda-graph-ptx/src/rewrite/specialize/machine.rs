@@ -7,7 +7,7 @@ use crate::analysis::Source;
 use crate::analysis::rounding::{self, Rounding};
 use crate::flat::flow::Flow;
 use crate::flat::kinds::{self, Scalar, elements};
-use crate::flat::{Id, Name, id, id_of, instruction, number};
+use crate::flat::{Id, Name, id, id_of};
 use crate::ir::{Guard, Instruction, Number, Operand, Space, Type};
 
 pub(super) struct Inputs<'a> {
@@ -31,7 +31,7 @@ pub(super) enum Value {
 }
 
 impl Value {
-    fn bits(self) -> Option<u64> {
+    pub(super) fn bits(self) -> Option<u64> {
         match self {
             Self::Literal(bits) | Self::Baked(bits) => Some(bits),
             Self::SomeLiteral | Self::Table(..) => None,
@@ -45,7 +45,7 @@ impl Value {
 
 pub(super) struct Machine<'a> {
     pub(super) flow: &'a Flow<'a>,
-    inputs: &'a Inputs<'a>,
+    pub(super) inputs: &'a Inputs<'a>,
     pub(super) registers: Vec<Option<Value>>,
     /// The registers that have been given a value. One may be here twice, or have lost it since.
     pub(super) touched: Vec<Id>,
@@ -55,7 +55,13 @@ pub(super) struct Machine<'a> {
 impl<'a> Machine<'a> {
     pub(super) fn new(flow: &'a Flow<'a>, inputs: &'a Inputs<'a>, baked: Baked) -> Self {
         let (registers, touched) = (vec![None; flow.len()], Vec::new());
-        Self { flow, inputs, registers, touched, baked }
+        Self {
+            flow,
+            inputs,
+            registers,
+            touched,
+            baked,
+        }
     }
 
     pub(super) fn holds(&self, guard: &Guard) -> Option<bool> {
@@ -64,13 +70,23 @@ impl<'a> Machine<'a> {
     }
 
     /// Updates the registers. If `code` is given, adds to it what the step becomes.
-    pub(super) fn step(&mut self, it: &Instruction, code: Option<&mut Vec<Instruction>>) -> Result<(), Refusal> {
-        let runs = it.guard.as_ref().map_or(Some(true), |guard| self.holds(guard));
+    pub(super) fn step(
+        &mut self,
+        it: &Instruction,
+        code: Option<&mut Vec<Instruction>>,
+    ) -> Result<(), Refusal> {
+        let runs = it
+            .guard
+            .as_ref()
+            .map_or(Some(true), |guard| self.holds(guard));
         if runs == Some(false) {
             return Ok(());
         }
         let (result, operands) = kinds::split(it);
-        let sources: Vec<_> = operands.iter().map(|operand| self.source(operand, kinds::bits(it))).collect();
+        let sources: Vec<_> = operands
+            .iter()
+            .map(|operand| self.source(operand, kinds::bits(it)))
+            .collect();
         self.check_rounding(it, &sources)?;
         let mut results = Vec::new();
         for (lane, result) in (0..).zip(result.map_or(&[][..], elements)) {
@@ -123,10 +139,16 @@ impl<'a> Machine<'a> {
     fn value(&mut self, operand: &Operand) -> Option<Value> {
         let fixed = self.inputs.fixed;
         let geometry = match operand {
-            Operand::Number(_) => return Some(kinds::literal(operand).map_or(Value::SomeLiteral, Value::Literal)),
+            Operand::Number(_) => {
+                return Some(kinds::literal(operand).map_or(Value::SomeLiteral, Value::Literal));
+            }
             Operand::Name(name) if &**name == "%dynamic_smem_size" => fixed.dynamic_shared,
             Operand::Name(name) => return self.named(name, 0),
-            Operand::Offset(name, offset) => return self.named(name, *offset).filter(|it| matches!(it, Value::Table(..))),
+            Operand::Offset(name, offset) => {
+                return self
+                    .named(name, *offset)
+                    .filter(|it| matches!(it, Value::Table(..)));
+            }
             Operand::Not(name) => {
                 return match self.named(name, 0)? {
                     Value::Literal(bits) => Some(Value::Literal(bits ^ 1)),
@@ -134,7 +156,9 @@ impl<'a> Machine<'a> {
                 };
             }
             Operand::Vector(parts) => {
-                let are_all = parts.iter().all(|it| self.value(it).is_some_and(Value::is_literal));
+                let are_all = parts
+                    .iter()
+                    .all(|it| self.value(it).is_some_and(Value::is_literal));
                 return are_all.then_some(Value::SomeLiteral);
             }
             Operand::Component(name, part) => match (&**name, kinds::axis(part)?) {
@@ -177,14 +201,20 @@ impl<'a> Machine<'a> {
     }
 
     fn load(&mut self, it: &Instruction, lane: u64) -> Option<Value> {
-        let ty = kinds::types(it).last().filter(|ty| !ty.is_float && ty.bits <= 64)?;
+        let ty = kinds::types(it)
+            .last()
+            .filter(|ty| !ty.is_float && ty.bits <= 64)?;
         let size = u64::from(ty.bits / 8);
         let bits = if let Some((index, start)) = self.flow.parameter(it) {
             let offset = start.checked_add(lane * size)?;
             if let Some(table) = self.table(Source::Parameter { index, offset }) {
                 return (size == 8).then_some(table);
             }
-            let field = Field { index, offset, size };
+            let field = Field {
+                index,
+                offset,
+                size,
+            };
             let &(_, bits) = self.inputs.values.iter().find(|it| it.0 == field)?;
             if !self.baked.values.contains(&field) {
                 self.baked.values.push(field);
@@ -215,26 +245,43 @@ impl<'a> Machine<'a> {
             ("selp", &[a, b, Some(Value::Literal(choice))]) if !evaluate::is_known(it) => {
                 return (if choice != 0 { a } else { b }).filter(|it| it.is_literal());
             }
-            ("mov" | "cvta", &[table @ Some(Value::Table(..))]) if kinds::bits(it) == 64 => return table,
-            ("add", &[Some(Value::Table(table, start)), more] | &[more, Some(Value::Table(table, start))]) if is_wide => {
+            ("mov" | "cvta", &[table @ Some(Value::Table(..))]) if kinds::bits(it) == 64 => {
+                return table;
+            }
+            (
+                "add",
+                &[Some(Value::Table(table, start)), more]
+                | &[more, Some(Value::Table(table, start))],
+            ) if is_wide => {
                 return Some(Value::Table(table, start.wrapping_add(more?.bits()?)));
             }
-            ("setp", &[Some(Value::Table(table, 0)), Some(Value::Literal(0))]) if is_wide && (it.has("eq") || it.has("ne")) => {
+            ("setp", &[Some(Value::Table(table, 0)), Some(Value::Literal(0))])
+                if is_wide && (it.has("eq") || it.has("ne")) =>
+            {
                 self.rely_on(table);
                 return Some(Value::Baked(it.has("ne").into()));
             }
             _ if !evaluate::is_known(it) => return unworked,
             _ => {}
         }
-        let mut bits: Vec<_> = sources.iter().map(|value| value.and_then(Value::bits)).collect();
+        let mut bits: Vec<_> = sources
+            .iter()
+            .map(|value| value.and_then(Value::bits))
+            .collect();
         if it.has("pred") {
-            bits.iter_mut().flatten().for_each(|it| *it = u64::from(*it != 0));
+            bits.iter_mut()
+                .flatten()
+                .for_each(|it| *it = u64::from(*it != 0));
         }
         let Some(bits) = evaluate(it, &bits) else {
             return unworked;
         };
         let is_baked = sources.iter().any(|it| matches!(it, Some(Value::Baked(_))));
-        Some(if is_baked { Value::Baked(bits) } else { Value::Literal(bits) })
+        Some(if is_baked {
+            Value::Baked(bits)
+        } else {
+            Value::Literal(bits)
+        })
     }
 
     /// What a register keeps of a value.
@@ -247,57 +294,19 @@ impl<'a> Machine<'a> {
         })
     }
 
-    fn scalar(&self, register: Id) -> Option<Scalar> {
+    pub(super) fn scalar(&self, register: Id) -> Option<Scalar> {
         let bits = match self.flow.flat.names[register] {
-            Name::Register { ty: Type::Pred, lanes: 1 } => 1,
+            Name::Register {
+                ty: Type::Pred,
+                lanes: 1,
+            } => 1,
             Name::Register { ty, lanes: 1 } if ty.size() <= 8 => 8 * ty.size() as u32,
             _ => return None,
         };
-        Some(Scalar { bits, is_signed: false, is_float: false })
-    }
-
-    fn emit(
-        &self,
-        it: &Instruction,
-        always_runs: bool,
-        sources: &[Option<Value>],
-        results: &[(Id, Option<Value>)],
-        code: &mut Vec<Instruction>,
-    ) {
-        let mut copy = it.clone();
-        copy.guard.take_if(|_| always_runs);
-        let written = kinds::written(it);
-        if written.iter().any(|&id| self.inputs.rounding.feeds_floats[id]) {
-            return code.push(copy);
-        }
-        if let ([(register, Some(value))], [_]) = (results, &written[..])
-            && matches!(it.operands.first(), Some(Operand::Name(_)))
-            && let (Some(bits), Some(ty)) = (value.bits(), self.scalar(*register))
-            && ty.bits != 8
-            && !kinds::is_float(it)
-        {
-            let modifier = if ty.bits == 1 { "pred".into() } else { format!("b{}", ty.bits) };
-            let operands = vec![it.operands[0].clone(), signed(bits, ty)];
-            return code.push(Instruction { guard: copy.guard, ..instruction("mov", &modifier, operands) });
-        }
-        if evaluate::is_known(it) && !matches!(it.opcode, "mov" | "cvt") && !it.has("pred") {
-            for (operand, value) in copy.operands.iter_mut().skip(1).zip(sources) {
-                let ty = id_of(operand).and_then(|id| self.scalar(id));
-                if let (Some(bits), Some(ty)) = (value.and_then(Value::bits), ty)
-                    && ty.bits > 1
-                {
-                    *operand = signed(bits, ty);
-                }
-            }
-        }
-        code.push(copy);
-    }
-}
-
-/// A literal with these bits. The assembler cannot read the lowest of 64 bits with a minus.
-fn signed(bits: u64, ty: Scalar) -> Operand {
-    match read(bits, Scalar { is_signed: true, ..ty }) as i64 {
-        i64::MIN => Operand::Number(Number::Unsigned(bits)),
-        value => number(value),
+        Some(Scalar {
+            bits,
+            is_signed: false,
+            is_float: false,
+        })
     }
 }

@@ -3,6 +3,7 @@
 //! Only integer instructions are handed constants, and none whose result floating-point arithmetic
 //! depends on. The assembler is left to drop what is then unused, and to simplify the rest.
 
+mod emit;
 mod evaluate;
 mod machine;
 mod unroll;
@@ -60,7 +61,11 @@ pub struct Baked {
     pub geometry: bool,
 }
 
-pub(super) fn specialize(kernel: &mut Kernel<'_>, fixed: &Fixed, any_rounding: bool) -> Result<Baked, Refusal> {
+pub(super) fn specialize(
+    kernel: &mut Kernel<'_>,
+    fixed: &Fixed,
+    any_rounding: bool,
+) -> Result<Baked, Refusal> {
     if fixed.grid.contains(&0) || fixed.block.contains(&0) {
         return Err(Refusal::Geometry);
     }
@@ -96,7 +101,10 @@ fn known_values(kernel: &Kernel<'_>, flow: &Flow<'_>, fixed: &Fixed) -> Vec<(Fie
     let origins = Origins::new(flow, &kernel.analysis.symbols, &kernel.function.parameters);
     let uses = Uses::new(flow, &origins);
     let is_address = |field: Field| {
-        let source = Source::Parameter { index: field.index, offset: field.offset };
+        let source = Source::Parameter {
+            index: field.index,
+            offset: field.offset,
+        };
         let place = origins.sources.iter().position(|&it| it == source);
         place.is_some_and(|place| (uses.reads | uses.writes | uses.atomics) & bit(place) != 0)
     };
@@ -113,26 +121,46 @@ pub(super) fn worth_baking(flow: &Flow<'_>) -> Vec<Field> {
     /// More than a kernel has that anyone wrote, and few enough to search in a row.
     const MOST: usize = 256;
 
-    let mut deciding: Vec<usize> = flow.flat.blocks.iter().filter_map(|it| it.end.condition()).collect();
+    let mut deciding: Vec<usize> = flow
+        .flat
+        .blocks
+        .iter()
+        .filter_map(|it| it.end.condition())
+        .collect();
     for it in flow.nodes.iter().map(|node| node.instruction) {
         deciding.extend(it.guard.as_ref().and_then(|guard| id(&guard.predicate)));
         match (it.opcode, &it.operands[..]) {
-            ("div" | "rem", [_, _, divisor]) if !kinds::is_float(it) => deciding.extend(id_of(divisor)),
+            ("div" | "rem", [_, _, divisor]) if !kinds::is_float(it) => {
+                deciding.extend(id_of(divisor))
+            }
             _ => {}
         }
     }
     let is_integer = |it: &Node<'_>| it.cell.is_none() && !kinds::is_float(it.instruction);
     let decides = flow.backward(deciding, &is_integer);
     let mut fields = Vec::new();
-    for it in flow.nodes.iter().filter(|it| is_integer(it)).map(|it| it.instruction) {
-        let (Some((index, start)), Some(results)) = (flow.parameter(it), it.operands.first()) else {
+    for it in flow
+        .nodes
+        .iter()
+        .filter(|it| is_integer(it))
+        .map(|it| it.instruction)
+    {
+        let (Some((index, start)), Some(results)) = (flow.parameter(it), it.operands.first())
+        else {
             continue;
         };
         let size = u64::from(kinds::bits(it) / 8);
         for (lane, result) in (0..).zip(kinds::elements(results)) {
             let offset = start.saturating_add(lane * size);
-            let field = Field { index, offset, size };
-            if id_of(result).is_some_and(|id| decides[id]) && fields.len() < MOST && !fields.contains(&field) {
+            let field = Field {
+                index,
+                offset,
+                size,
+            };
+            if id_of(result).is_some_and(|id| decides[id])
+                && fields.len() < MOST
+                && !fields.contains(&field)
+            {
                 fields.push(field);
             }
         }
@@ -141,7 +169,12 @@ pub(super) fn worth_baking(flow: &Flow<'_>) -> Vec<Field> {
 }
 
 fn little_endian(bytes: &[u8], offset: u64, size: u64) -> Option<u64> {
-    let bytes = bytes.get(usize::try_from(offset).ok()?..)?.get(..size as usize)?;
-    let value = bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte));
+    let bytes = bytes
+        .get(usize::try_from(offset).ok()?..)?
+        .get(..size as usize)?;
+    let value = bytes
+        .iter()
+        .rev()
+        .fold(0, |value, &byte| value << 8 | u64::from(byte));
     (1..=8).contains(&size).then_some(value)
 }

@@ -66,22 +66,35 @@ struct Pass {
 }
 
 impl Pass {
-    fn run(machine: &mut Machine<'_>, loops: Vec<Option<usize>>, limit: usize) -> Result<Self, Refusal> {
+    fn run(
+        machine: &mut Machine<'_>,
+        loops: Vec<Option<usize>>,
+        limit: usize,
+    ) -> Result<Self, Refusal> {
         let flow = machine.flow;
         let mut travels = vec![true; flow.len()];
         for (id, travels) in travels.iter_mut().enumerate() {
             if let [only] = flow.definers[id][..] {
-                let is_after = |&user: &usize| user > only && flow.nodes[user].block == flow.nodes[only].block;
+                let is_after =
+                    |&user: &usize| user > only && flow.nodes[user].block == flow.nodes[only].block;
                 *travels = !flow.users[id].iter().all(is_after);
             }
         }
         for (index, block) in flow.flat.blocks.iter().enumerate() {
             if let Some(id) = block.end.condition() {
-                travels[id] |= flow.definers[id].iter().take(2).any(|&it| flow.nodes[it].block != index);
+                travels[id] |= flow.definers[id]
+                    .iter()
+                    .take(2)
+                    .any(|&it| flow.nodes[it].block != index);
             }
         }
         let states = vec![Vec::new(); loops.len()];
-        let mut pass = Self { loops, states, travels, budget: limit * WORK };
+        let mut pass = Self {
+            loops,
+            states,
+            travels,
+            budget: limit * WORK,
+        };
         pass.states[0].push(Some(State::new()));
         let mut pending = std::collections::VecDeque::from([(0, 0)]);
         while let Some(place) = pending.pop_front() {
@@ -118,7 +131,11 @@ impl Pass {
             machine.step(&step.instruction, steps.is_some().then_some(&mut code))?;
             if let Some(steps) = &mut steps {
                 let (line, position) = (step.line, step.position);
-                steps.extend(code.into_iter().map(|instruction| Step { line, position, instruction }));
+                steps.extend(code.into_iter().map(|instruction| Step {
+                    line,
+                    position,
+                    instruction,
+                }));
             }
         }
         Ok(match &block.end {

@@ -5,8 +5,12 @@
 //! for an index. That rests on the rule of C that an index does not lead from one allocation into
 //! another. Code that makes an index of an address, as `p + (q - p)` does, keeps both.
 
+mod origin;
+
 use std::collections::HashMap;
-use std::ops::BitOr;
+
+pub(crate) use origin::{LOCAL, Origin, SOURCES, Set, UNKNOWN, bit};
+use origin::{MIXED, OWN, Rank, SHRUNK, sum};
 
 use super::accesses::Source;
 use super::symbols::Symbols;
@@ -15,41 +19,8 @@ use crate::flat::kinds::{self, elements, is_load, literal};
 use crate::flat::{Name, id, id_of};
 use crate::ir::{Instruction, Operand, Space, Variable};
 
-/// A bit for each source, above these marks.
-pub(crate) type Set = u128;
-
-/// From memory, or from nowhere that is known.
-pub(crate) const UNKNOWN: Set = 1;
-pub(crate) const LOCAL: Set = 2;
-/// Shared memory, the parameters, or a table that nothing writes.
-const OWN: Set = 4;
-/// An address went through more than additions, so the value may be the distance between two.
-const MIXED: Set = 8;
-/// It was shifted right or divided, so scaling it may make a pointer again.
-const SHRUNK: Set = 16;
-const FIRST_SOURCE: usize = 5;
-pub(crate) const SOURCES: Set = Set::MAX << FIRST_SOURCE;
-
 /// No parameter is larger.
 const MOST_BYTES: u64 = 32 << 10;
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Origin {
-    /// What was certainly an address.
-    pub(crate) sure: Set,
-    /// What may be an address as it stands.
-    pub(crate) wide: Set,
-    /// What may be a part of one.
-    narrow: Set,
-}
-
-/// What a value is on every path.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    Any,
-    Wide,
-    Address,
-}
 
 pub(crate) struct Origins<'a> {
     flow: &'a Flow<'a>,
@@ -67,8 +38,13 @@ pub(crate) struct Origins<'a> {
 }
 
 impl<'a> Origins<'a> {
-    pub(crate) fn new(flow: &'a Flow<'a>, symbols: &'a Symbols, parameters: &'a [Variable]) -> Self {
-        let rank = |definers: &Vec<usize>| [Rank::Address, Rank::Any][usize::from(definers.is_empty())];
+    pub(crate) fn new(
+        flow: &'a Flow<'a>,
+        symbols: &'a Symbols,
+        parameters: &'a [Variable],
+    ) -> Self {
+        let rank =
+            |definers: &Vec<usize>| [Rank::Address, Rank::Any][usize::from(definers.is_empty())];
         let mut origins = Self {
             flow,
             symbols,
@@ -95,7 +71,10 @@ impl<'a> Origins<'a> {
 
     /// The bits that `base` of an address may be from.
     pub(crate) fn of_base(&self, base: Option<&str>) -> Set {
-        let origin = base.and_then(id).map(|id| self.values[id]).unwrap_or_default();
+        let origin = base
+            .and_then(id)
+            .map(|id| self.values[id])
+            .unwrap_or_default();
         match origin.all() & !(MIXED | SHRUNK) {
             0 => UNKNOWN,
             set => set,
@@ -113,7 +92,8 @@ impl<'a> Origins<'a> {
     }
 
     pub(crate) fn of_values(&self, ids: &[usize]) -> Origin {
-        ids.iter().fold(Origin::default(), |all, &id| all | self.values[id])
+        ids.iter()
+            .fold(Origin::default(), |all, &id| all | self.values[id])
     }
 
     /// The bits of the sources that are in `list`, or else of those that are not.
@@ -149,12 +129,18 @@ impl<'a> Origins<'a> {
             };
             (self.values[id].sure, self.ranks[id]) = (sure, Rank::Address);
         }
-        for node in flow.nodes.iter().filter(|it| it.instruction.opcode == "cvta") {
+        for node in flow
+            .nodes
+            .iter()
+            .filter(|it| it.instruction.opcode == "cvta")
+        {
             let load = node.inputs.first().and_then(|&id| flow.definition(id));
             if let Some(load) = load
                 && let Some((index, start)) = flow.parameter(load)
                 && let Some(results) = load.operands.first().map(elements)
-                && let Some(lane) = results.iter().position(|it| id_of(it) == Some(node.inputs[0]))
+                && let Some(lane) = results
+                    .iter()
+                    .position(|it| id_of(it) == Some(node.inputs[0]))
                 && kinds::bits(load) == 64
             {
                 let offset = start.saturating_add(8 * lane as u64);
@@ -163,9 +149,14 @@ impl<'a> Origins<'a> {
             }
         }
         let is_indexed = |it: &Node<'_>| {
-            kinds::space(it.instruction) == Some(Space::Param) && flow.parameter(it.instruction).is_none()
+            kinds::space(it.instruction) == Some(Space::Param)
+                && flow.parameter(it.instruction).is_none()
         };
-        if flow.nodes.iter().any(|it| is_load(it.instruction) && is_indexed(it)) {
+        if flow
+            .nodes
+            .iter()
+            .any(|it| is_load(it.instruction) && is_indexed(it))
+        {
             let mut room = MOST_BYTES;
             // The parameters are the first names.
             for index in (0..self.parameters.len()).filter(|&index| flow.is_exposed[index]) {
@@ -193,7 +184,9 @@ impl<'a> Origins<'a> {
 
     fn rank_of(&self, operand: &Operand) -> Rank {
         match operand {
-            Operand::Name(name) | Operand::Offset(name, _) => id(name).map_or(Rank::Any, |id| self.ranks[id]),
+            Operand::Name(name) | Operand::Offset(name, _) => {
+                id(name).map_or(Rank::Any, |id| self.ranks[id])
+            }
             _ => Rank::Any,
         }
     }
@@ -208,7 +201,9 @@ impl<'a> Origins<'a> {
             ("ld" | "ldu", [results, ..]) => match (self.flow.parameter(it), node.cell) {
                 (Some((index, start)), _) => {
                     let mut lanes = 0..elements(results).len() as u64;
-                    match lanes.all(|lane| self.field(index, start.saturating_add(8 * lane)).sure != 0) {
+                    match lanes
+                        .all(|lane| self.field(index, start.saturating_add(8 * lane)).sure != 0)
+                    {
                         true => Rank::Address,
                         false => Rank::Wide,
                     }
@@ -218,7 +213,9 @@ impl<'a> Origins<'a> {
                 (None, None) => Rank::Wide,
             },
             ("cvta", _) => Rank::Address,
-            ("mov", [Operand::Name(_), from]) | ("st", [_, from]) | ("sub", [_, from, _]) => self.rank_of(from),
+            ("mov", [Operand::Name(_), from]) | ("st", [_, from]) | ("sub", [_, from, _]) => {
+                self.rank_of(from)
+            }
             ("mad", [_, _, _, from]) => self.rank_of(from),
             ("add", [_, a, b]) => self.rank_of(a).max(self.rank_of(b)),
             ("selp", [_, a, b, _]) => self.rank_of(a).min(self.rank_of(b)),
@@ -244,7 +241,9 @@ impl<'a> Origins<'a> {
         for &output in &node.outputs {
             let mut origin = common;
             if let (Some((index, start)), Some(results)) = (parameter, it.operands.first()) {
-                let lane = elements(results).iter().position(|it| id_of(it) == Some(output));
+                let lane = elements(results)
+                    .iter()
+                    .position(|it| id_of(it) == Some(output));
                 let offset = lane.unwrap_or(0) as u64 * u64::from(bits / 8);
                 origin = self.field(index, start.saturating_add(offset));
                 if bits > 64 {
@@ -291,72 +290,13 @@ impl<'a> Origins<'a> {
             ("mul", [_, a, b]) => product(a, b),
             ("shl", [_, _, count]) if is_below(count, 32) => all.scaled(),
             ("shl", _) => all.mixed().widened(),
-            ("shr" | "div" | "bfe", _) if all.wide != 0 => all.mixed() | Origin::wide(SHRUNK),
+            ("shr" | "div" | "bfe", [_, from, ..]) => {
+                let wide = self.of(from).wide;
+                let mark = if wide == 0 { 0 } else { SHRUNK };
+                (all.narrowed() | Origin::wide(wide | mark)).mixed()
+            }
             _ if kinds::is_pure(it) || matches!(it.opcode, "shfl" | "addc" | "subc") => all.mixed(),
             _ => all.mixed() | Origin::wide(UNKNOWN),
-        }
-    }
-}
-
-pub(crate) fn bit(place: usize) -> Set {
-    1 << (FIRST_SOURCE + place).min(Set::BITS as usize - 1)
-}
-
-fn sum(a: (Origin, Rank), b: (Origin, Rank)) -> Origin {
-    let is_mixed = (a.0.sure | b.0.sure) & MIXED != 0;
-    let beside = |own: Origin, other: Rank| Origin {
-        sure: own.sure | if is_mixed { own.wide } else { 0 },
-        wide: if other < Rank::Address { own.wide } else { 0 },
-        narrow: if other < Rank::Wide { own.narrow } else { 0 },
-    };
-    beside(a.0, b.1) | beside(b.0, a.1)
-}
-
-impl Origin {
-    fn sure(sure: Set) -> Self {
-        Self { sure, ..Self::default() }
-    }
-
-    fn wide(wide: Set) -> Self {
-        Self { wide, ..Self::default() }
-    }
-
-    pub(crate) fn all(self) -> Set {
-        self.sure | self.wide | self.narrow
-    }
-
-    /// Addresses in a block's own memory lead nowhere else, however they are mixed.
-    fn mixed(self) -> Self {
-        match self.sure & (SOURCES | UNKNOWN) {
-            0 => self,
-            _ => Self::sure(self.sure | self.wide | MIXED) | Self { wide: 0, ..self },
-        }
-    }
-
-    fn narrowed(self) -> Self {
-        Self { wide: 0, narrow: self.narrow | self.wide, ..self }
-    }
-
-    fn widened(self) -> Self {
-        Self { wide: self.narrow | self.wide, narrow: 0, ..self }
-    }
-
-    fn scaled(self) -> Self {
-        match self.wide & SHRUNK {
-            0 => self.narrowed().mixed(),
-            _ => self.mixed(),
-        }
-    }
-}
-
-impl BitOr for Origin {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self {
-            sure: self.sure | other.sure,
-            wide: self.wide | other.wide,
-            narrow: self.narrow | other.narrow,
         }
     }
 }
