@@ -132,7 +132,7 @@ fn assemble(bench: &Workbench, text: &str, is_chosen: fn(&str) -> bool) -> Resul
     members.retain(|member| check(member, Form::InOneBlock).is_ok());
     if !members.is_empty() {
         let merged = in_one_block(&[vec![members]], false, Trigger::None)?;
-        bench.assemble(&merged.name, &merged.text, "sm_80", &[])?;
+        bench.assemble(&merged.name, &merged.text, "sm_90", &[])?;
     }
     Ok(())
 }

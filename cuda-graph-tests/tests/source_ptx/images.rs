@@ -52,7 +52,7 @@ fn packings(bench: &Workbench) -> Result {
         texts.push(packed.unpack()?);
 
         // No damage to one byte makes it panic, or take more than its limit.
-        for place in 0..fatbin.len().min(1200) {
+        for place in (0..fatbin.len()).step_by(7) {
             let mut damaged = fatbin.clone();
             damaged[place] ^= 0x84;
             _ = image::embedded_ptx(&damaged, (9, 0)).map(|it| it.unpack());

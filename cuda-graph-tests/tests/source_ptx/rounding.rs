@@ -101,9 +101,7 @@ fn kept(bench: &Workbench) -> Result {
         refused,
         ["bias", "half_bias"].map(|it| (it, Refusal::Rounding))
     );
-    for (kernel, counts) in KERNELS.iter().zip(counts(bench, &kernels)?.chunks_mut(5)) {
-        // Finding a block's place in its grid takes two integer divisions, each with a reciprocal.
-        counts[4][3] -= 2;
+    for (kernel, counts) in KERNELS.iter().zip(counts(bench, &kernels)?.chunks(5)) {
         assert_eq!(counts[1..], [counts[0]; 4], "{kernel}: {OPCODES:?}");
     }
     Ok(())
