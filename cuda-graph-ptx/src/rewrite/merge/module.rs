@@ -194,15 +194,32 @@ pub(super) fn coordinates(
             _ = writeln!(code, "\tmov.u32 %n{name}_{axis}, {length};");
         }
         if body.reads(&register) {
-            _ = match (length, stride) {
-                (1, _) => writeln!(code, "\tmov.u32 {register}, 0;"),
-                (_, 1) => writeln!(code, "\tmov.u32 {register}, {linear};"),
-                _ => writeln!(code, "\tdiv.u32 {register}, {linear}, {stride};"),
-            };
+            match length {
+                1 => _ = writeln!(code, "\tmov.u32 {register}, 0;"),
+                _ => quotient(code, &register, linear, stride),
+            }
             if length > 1 && stride * length < total {
-                _ = writeln!(code, "\trem.u32 {register}, {register}, {length};");
+                remainder(code, &register, &register, length);
             }
         }
         stride *= length;
     }
+}
+
+/// The assembler makes several instructions of a `div` or a `rem`, even by a power of two.
+pub(super) fn quotient(code: &mut String, to: &str, from: &str, divisor: u32) {
+    _ = match divisor {
+        1 => writeln!(code, "\tmov.u32 {to}, {from};"),
+        _ if divisor.is_power_of_two() => {
+            writeln!(code, "\tshr.u32 {to}, {from}, {};", divisor.ilog2())
+        }
+        _ => writeln!(code, "\tdiv.u32 {to}, {from}, {divisor};"),
+    };
+}
+
+pub(super) fn remainder(code: &mut String, to: &str, from: &str, divisor: u32) {
+    _ = match divisor.is_power_of_two() {
+        true => writeln!(code, "\tand.b32 {to}, {from}, {};", divisor - 1),
+        false => writeln!(code, "\trem.u32 {to}, {from}, {divisor};"),
+    };
 }

@@ -5,7 +5,7 @@
 use std::fmt::Write;
 
 use super::body::Body;
-use super::module::{Bodies, HEADER_BYTES, check_size, coordinates};
+use super::module::{Bodies, HEADER_BYTES, check_size, coordinates, quotient, remainder};
 use super::stages::{self, Seats, Shape};
 use super::{Form, Member, Merged, Slots};
 use crate::Refusal;
@@ -232,13 +232,12 @@ impl Writer<'_> {
                 count * width
             );
         }
-        _ = match count {
-            1 => writeln!(code, "\tmov.u32 %block, 0;\n\tmov.u32 %b, %a;"),
-            _ => writeln!(
-                code,
-                "\tdiv.u32 %block, %a, {width};\n\trem.u32 %b, %a, {width};"
-            ),
-        };
+        if count == 1 {
+            code.push_str("\tmov.u32 %block, 0;\n\tmov.u32 %b, %a;\n");
+        } else {
+            quotient(code, "%block", "%a", width);
+            remainder(code, "%b", "%a", width);
+        }
         if shape.synchronizes {
             _ = writeln!(
                 code,
