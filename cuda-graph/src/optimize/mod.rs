@@ -28,6 +28,7 @@ pub use reason::{FullEdgeReason, UnmergedReason};
 
 use crate::error::Result;
 use crate::op::Program;
+use crate::order::Touch;
 use crate::resource::Context;
 use facts::Facts;
 use merging::Merger;
@@ -129,4 +130,14 @@ impl Planner<'_> {
         }
         tasks
     }
+}
+
+/// What planning takes each op of the top level, with all inside it, to read and write.
+pub(crate) fn touches(context: &Context, program: &Program) -> Result<Vec<Vec<Touch>>> {
+    let facts = Facts::gather(context, program.ops())?;
+    let mut all = vec![Vec::new(); program.len()];
+    for (op, touches) in program.ops().zip(&mut all) {
+        facts.touches(op, touches);
+    }
+    Ok(all)
 }

@@ -19,7 +19,7 @@ pub use context::{Context, GraphMemory};
 pub use event::Event;
 
 pub(crate) use companions::{Companion, CompanionKey, Companions};
-pub(crate) use function::{Code, Entry, Function};
+pub(crate) use function::{Code, Entry, Function, UNLOCATED};
 pub(crate) use generated::{MergedKernel, Part, Recipe, SpecialKernel};
 pub use memory::Storage;
 pub(crate) use memory::{Memory, RECORDING, Span};
