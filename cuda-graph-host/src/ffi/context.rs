@@ -1,12 +1,12 @@
 //! Initialisation, devices and contexts.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 
 use super::call::{call, infallible, query, refuse_forked_children, release};
 use super::pointer::{Out, write_text};
 use crate::device::{GREATEST_PRIORITY, LEAST_PRIORITY, MEMORY_BYTES, Settings};
 use crate::handle::Handle;
-use crate::status::{INVALID_CONTEXT, INVALID_VALUE, require};
+use crate::status::{INVALID_CONTEXT, INVALID_VALUE, NOT_SUPPORTED, require};
 use crate::types::{CUdevice_attribute, CUresult};
 
 #[unsafe(no_mangle)]
@@ -27,6 +27,16 @@ extern "C" fn cuDriverGetVersion(version: Out<u32>) -> CUresult {
             Settings::from_environment()?
         };
         version.set(settings.version)
+    })
+}
+
+/// NVIDIA's libraries get their private entry points here. NVRTC does without its cache if it is
+/// refused, but crashes if the function is missing.
+#[unsafe(no_mangle)]
+extern "C" fn cuGetExportTable(table: Out<*const c_void>, _id: *const c_void) -> CUresult {
+    query("cuGetExportTable").before_init().run(|_| {
+        table.offer(std::ptr::null());
+        Err(NOT_SUPPORTED)
     })
 }
 
@@ -119,6 +129,16 @@ extern "C" fn cuCtxPopCurrent_v2(context: Out<Handle>) -> CUresult {
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxGetDevice(device: Out<i32>) -> CUresult {
     query("cuCtxGetDevice").run(|driver| device.set(driver.current_device()? as i32))
+}
+
+/// The flags say how a thread waits, and what a crash leaves behind. None has an effect here.
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxSetFlags(flags: u32) -> CUresult {
+    const ALL_FLAGS: u32 = 0xFF;
+    call("cuCtxSetFlags").run(|driver| {
+        driver.current_device()?;
+        require(flags <= ALL_FLAGS, INVALID_VALUE)
+    })
 }
 
 #[unsafe(no_mangle)]

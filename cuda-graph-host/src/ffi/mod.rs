@@ -10,6 +10,7 @@ mod control;
 mod error;
 mod exec;
 mod graph;
+mod launch;
 mod memory;
 mod module;
 mod node;

@@ -1,16 +1,24 @@
-//! Modules, functions and kernel launches.
+//! Modules and functions.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
 
 use super::call::{call, query, release};
-use super::parameters;
 use super::pointer::{Out, array, required, text, write_text};
 use crate::handle::Handle;
-use crate::kernel::Attributes;
 use crate::status::{INVALID_VALUE, require};
-use crate::types::{
-    CUDA_KERNEL_NODE_PARAMS, CUfunction_attribute, CUjit_option, CUlaunchConfig, CUresult,
-};
+use crate::types::{CUfunction_attribute, CUjit_option, CUresult};
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuModuleLoad(module: Out<Handle>, path: *const c_char) -> CUresult {
+    call("cuModuleLoad").run(|driver| {
+        // SAFETY: the API's contract covers the path.
+        let path = OsStr::from_bytes(required(unsafe { text(path) })?.to_bytes());
+        let file = std::fs::read(path).map_err(|_| CUresult::CUDA_ERROR_FILE_NOT_FOUND)?;
+        let image = file.split(|&byte| byte == 0).next().unwrap_or_default();
+        module.make(|| driver.load_module(image, &mut String::new()))
+    })
+}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuModuleLoadData(module: Out<Handle>, image: *const c_char) -> CUresult {
@@ -137,6 +145,16 @@ extern "C" fn cuFuncSetAttribute(
     })
 }
 
+/// There is no cache to configure.
+#[unsafe(no_mangle)]
+extern "C" fn cuFuncSetCacheConfig(function: Handle, preference: u32) -> CUresult {
+    const LAST_PREFERENCE: u32 = 3;
+    call("cuFuncSetCacheConfig").run(|driver| {
+        driver.functions.get(function)?;
+        require(preference <= LAST_PREFERENCE, INVALID_VALUE)
+    })
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuFuncGetName(name: Out<*const c_char>, function: Handle) -> CUresult {
     query("cuFuncGetName").run(|driver| name.set(driver.functions.get(function)?.name.as_ptr()))
@@ -171,83 +189,5 @@ extern "C" fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
                 .get(function)?
                 .blocks_per_multiprocessor(threads as u32, shared_bytes),
         )
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuLaunchKernel(
-    function: Handle,
-    grid_x: u32,
-    grid_y: u32,
-    grid_z: u32,
-    block_x: u32,
-    block_y: u32,
-    block_z: u32,
-    shared_bytes: u32,
-    stream: Handle,
-    table: *mut *mut c_void,
-    extra: *mut *mut c_void,
-) -> CUresult {
-    let config = CUlaunchConfig {
-        gridDimX: grid_x,
-        gridDimY: grid_y,
-        gridDimZ: grid_z,
-        blockDimX: block_x,
-        blockDimY: block_y,
-        blockDimZ: block_z,
-        sharedMemBytes: shared_bytes,
-        hStream: stream.pointer(),
-        ..CUlaunchConfig::default()
-    };
-    // SAFETY: the API's contract.
-    unsafe { launch("cuLaunchKernel", Some(&config), function, table, extra) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuLaunchKernelEx(
-    config: Option<&CUlaunchConfig>,
-    function: Handle,
-    table: *mut *mut c_void,
-    extra: *mut *mut c_void,
-) -> CUresult {
-    // SAFETY: the API's contract.
-    unsafe { launch("cuLaunchKernelEx", config, function, table, extra) }
-}
-
-/// # Safety
-/// The API's contract for `cuLaunchKernelEx`.
-unsafe fn launch(
-    name: &'static str,
-    config: Option<&CUlaunchConfig>,
-    function: Handle,
-    table: *mut *mut c_void,
-    extra: *mut *mut c_void,
-) -> CUresult {
-    call(name).run(|driver| {
-        let config = required(config)?;
-        let launch = CUDA_KERNEL_NODE_PARAMS {
-            func: function.pointer(),
-            gridDimX: config.gridDimX,
-            gridDimY: config.gridDimY,
-            gridDimZ: config.gridDimZ,
-            blockDimX: config.blockDimX,
-            blockDimY: config.blockDimY,
-            blockDimZ: config.blockDimZ,
-            sharedMemBytes: config.sharedMemBytes,
-            kernelParams: table,
-            extra,
-            ..CUDA_KERNEL_NODE_PARAMS::default()
-        };
-        // SAFETY: that contract covers the attributes and the arguments.
-        driver.launch_kernel(config.hStream.into(), |driver, priority| unsafe {
-            let mut attributes = Attributes {
-                priority,
-                ..Attributes::default()
-            };
-            for attribute in array(config.attrs, config.numAttrs as usize)? {
-                parameters::set_attribute(&mut attributes, attribute.id, &attribute.value)?;
-            }
-            parameters::kernel(driver, &launch, attributes)
-        })
     })
 }

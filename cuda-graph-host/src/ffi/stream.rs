@@ -243,3 +243,9 @@ extern "C" fn cuEventElapsedTime_v2(
 ) -> CUresult {
     query("cuEventElapsedTime_v2").run(|driver| milliseconds.set(driver.elapsed_time(start, end)?))
 }
+
+/// The name that bindings for CUDA 12.6 and earlier use.
+#[unsafe(no_mangle)]
+extern "C" fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) -> CUresult {
+    query("cuEventElapsedTime").run(|driver| milliseconds.set(driver.elapsed_time(start, end)?))
+}
