@@ -96,12 +96,15 @@ impl History {
                 let earlier =
                     self.footprints[other.footprint as usize].describe(other.class, address);
                 let later = footprint.describe(class, address);
-                let is_linked = self.shape.incoming[node]
-                    .iter()
-                    .any(|it| it.link.is_programmatic());
-                let why = match early && is_linked {
+                // A kernel that does not wait may also have run before the one that it follows.
+                let is_ahead = |node: usize, class: Class| {
+                    let mut edges = self.shape.incoming[node].iter();
+                    class.is_early && edges.any(|it| it.link.is_programmatic())
+                };
+                let why = match is_ahead(node, class) || is_ahead(other.node as usize, other.class)
+                {
                     true => {
-                        "the second is behind a programmatic edge, and has not run `griddepcontrol.wait`"
+                        "one is behind a programmatic edge, and has not run `griddepcontrol.wait`"
                     }
                     false => "no edge orders them",
                 };
