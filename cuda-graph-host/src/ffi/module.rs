@@ -181,13 +181,33 @@ extern "C" fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
     threads: i32,
     shared_bytes: usize,
 ) -> CUresult {
-    query("cuOccupancyMaxActiveBlocksPerMultiprocessor").run(|driver| {
+    let name = "cuOccupancyMaxActiveBlocksPerMultiprocessor";
+    occupancy(name, blocks, function, threads, shared_bytes)
+}
+
+/// The only flag is about caching, which limits nothing here.
+#[unsafe(no_mangle)]
+extern "C" fn cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+    blocks: Out<u32>,
+    function: Handle,
+    threads: i32,
+    shared_bytes: usize,
+    _flags: u32,
+) -> CUresult {
+    let name = "cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags";
+    occupancy(name, blocks, function, threads, shared_bytes)
+}
+
+fn occupancy(
+    name: &'static str,
+    blocks: Out<u32>,
+    function: Handle,
+    threads: i32,
+    shared_bytes: usize,
+) -> CUresult {
+    query(name).run(|driver| {
         require(threads > 0, INVALID_VALUE)?;
-        blocks.set(
-            driver
-                .functions
-                .get(function)?
-                .blocks_per_multiprocessor(threads as u32, shared_bytes),
-        )
+        let function = driver.functions.get(function)?;
+        blocks.set(function.blocks_per_multiprocessor(threads as u32, shared_bytes))
     })
 }
