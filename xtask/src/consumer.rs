@@ -1,4 +1,5 @@
-//! `cargo xtask consumer`: builds the quick start as a crate outside the checkout, as a user would.
+//! `cargo xtask consumer`: builds the quick start as a crate outside the checkout, as a user would,
+//! and runs that crate's own tests on the host driver.
 
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -11,6 +12,10 @@ use crate::workspace::{self, Workspace};
 use crate::{driver, setup, toolkit};
 
 const EXAMPLES: &str = "examples";
+/// The outside crate's tests.
+const TESTS: &str = "xtask/consumer";
+const CUDARC: &str = r#"version = "0.19", default-features = false, features = ["std", "driver", "nvrtc", "dynamic-loading", "cuda-13000"]"#;
+const NVRTC: &str = ".toolkit/ptx-tools/nvidia/cu13/lib";
 const LICENCES: [&str; 2] = ["LICENSE-APACHE", "LICENSE-MIT"];
 
 pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<ExitCode> {
@@ -48,11 +53,12 @@ pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<ExitCode> {
     require_advice_without_driver(&program)?;
 
     let repository = consumer.commit_sources()?;
-    let program = consumer.build(
-        &format!("git = {:?}", format!("file://{}", repository.display())),
-        "",
-    )?;
+    let git = format!("git = {:?}", format!("file://{}", repository.display()));
+    let testing =
+        format!("[dev-dependencies]\ncuda-graph-testing = {{ {git} }}\ncudarc = {{ {CUDARC} }}\n");
+    let program = consumer.build(&git, &testing)?;
     consumer.require_success("a git URL", &program)?;
+    consumer.run_own_tests()?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -121,12 +127,12 @@ impl Consumer<'_> {
         Ok(repository)
     }
 
-    fn build(&self, dependency: &str, patches: &str) -> Result<PathBuf> {
+    fn build(&self, dependency: &str, sections: &str) -> Result<PathBuf> {
         let sh = &self.workspace.sh;
         let folder = self.scratch.join("consumer");
         let manifest = format!(
             "[package]\nname = \"consumer\"\nedition = \"2024\"\n\n\
-             [dependencies]\ncuda-graph = {{ {dependency} }}\n\n{patches}"
+             [dependencies]\ncuda-graph = {{ {dependency} }}\n\n{sections}"
         );
         sh.write_file(folder.join("Cargo.toml"), manifest)?;
         let sources = sh.create_dir(folder.join("src"))?;
@@ -137,18 +143,18 @@ impl Consumer<'_> {
         sh.copy_file(format!("{EXAMPLES}/axpy.ptx"), sources)?;
         // Another project's new release should not fail this one's checks.
         sh.copy_file("Cargo.lock", folder)?;
-        let built = workspace::executables(self.cargo_build()?)?.pop();
+        let built = workspace::executables(self.cargo("build")?)?.pop();
         Ok(built.context("cargo built no program")?.1)
     }
 
-    /// A build that has none of this workspace's settings, no toolkit of ours and no libclang.
-    fn cargo_build(&self) -> Result<Cmd<'_>> {
+    /// A cargo that has none of this workspace's settings, no toolkit of ours and no libclang.
+    fn cargo(&self, command: &str) -> Result<Cmd<'_>> {
         let sh = &self.workspace.sh;
         let folder = self.scratch.join("consumer");
         let target_dir = self.workspace.target_dir().join("consumer");
         let cargo = cmd!(
             sh,
-            "env --chdir {folder} cargo build --target-dir {target_dir}"
+            "env --chdir {folder} cargo {command} --target-dir {target_dir}"
         )
         .env(
             "LIBCLANG_PATH",
@@ -158,12 +164,48 @@ impl Consumer<'_> {
     }
 
     fn require_fallback(&self) -> Result<()> {
-        match bindings::build(self.workspace, self.cargo_build()?)? {
+        match bindings::build(self.workspace, self.cargo("build")?)? {
             Source::CheckedIn(_) => Ok(()),
             Source::Header(_) => {
                 bail!("the consumer found a toolkit and libclang, which it must do without")
             }
         }
+    }
+
+    /// Nothing but the dev-dependency puts a driver on the loader's path.
+    fn run_own_tests(&self) -> Result<()> {
+        let sh = &self.workspace.sh;
+        let tests = sh.create_dir(self.scratch.join("consumer/tests"))?;
+        for file in sh.read_dir(TESTS)? {
+            sh.copy_file(file, &tests)?;
+        }
+        let nvrtc = self.workspace.root().join(NVRTC);
+        let cargo_test = || {
+            let cargo = self.cargo("test")?.env("LD_LIBRARY_PATH", &nvrtc);
+            // Optimizing the driver would take longer than all the rest of this command.
+            let cargo = cargo.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
+            anyhow::Ok(match suite::probe::device_name() {
+                Ok(_) => cargo.env("CUDA_GRAPH_DRIVER", "host"),
+                Err(_) => cargo.env_remove("CUDA_GRAPH_DRIVER"),
+            })
+        };
+        let mut passing = cargo_test()?.arg("--quiet");
+        if !nvrtc.exists() {
+            println!("Skipped the test of NVRTC, which `cargo xtask test` installs.");
+            passing = passing.args(["--", "--skip=nvrtc"]);
+        }
+        passing.run()?;
+
+        let racing = cargo_test()?.args(["--test=own_kernel", "--", "--ignored"]);
+        let output = racing.ignore_status().output()?;
+        let message = String::from_utf8_lossy(&output.stderr);
+        ensure!(
+            !output.status.success() && message.contains("graph race: in kernel `bump`"),
+            "the test with a race ended with {}, and did not explain it: {message}",
+            output.status,
+        );
+        println!("An outside crate's kernels run on the host driver, and its race fails a test.");
+        Ok(())
     }
 
     fn require_success(&self, way: &str, program: &Path) -> Result<()> {
