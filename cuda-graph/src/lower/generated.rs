@@ -4,7 +4,7 @@ use super::command::with_launch;
 use super::conditions::Handles;
 use crate::error::{Error, Result};
 use crate::op::{Op, Program, Value};
-use crate::optimize::{Generated, Merge, Planned, Task, UnmergedReason};
+use crate::optimize::{Merge, Planned, Task, UnmergedReason};
 use crate::raw::{Command, KernelLaunch, RawNode};
 
 /// The most that a kernel's parameters can have.
@@ -20,13 +20,11 @@ impl Planned<'_> {
         handles: Handles<'_>,
         run: &mut dyn FnMut(&Command<'_>) -> Result<RawNode>,
     ) -> Result<RawNode> {
-        let (generated, op) = (self.generated(task), self.program.op(task.op as usize));
-        match (generated, op.kernel()) {
-            (Some(Generated::Merged(merge)), _) => with_merged(self.program, merge, op, run),
-            (Some(Generated::Special(special)), Some(call)) => {
-                let entry = special
-                    .entry_for(call)
-                    .map_or_else(|| task.entry(call), Ok)?;
+        let op = self.program.op(task.op as usize);
+        match (self.merge(task), op.kernel()) {
+            (Some(merge), _) => with_merged(self.program, merge, op, run),
+            (None, Some(call)) => {
+                let entry = self.entry(task, call)?;
                 call.function.share_attributes(&entry.raw)?;
                 with_launch(call, entry, op.stream_priority.into(), &handles, run)
             }

@@ -292,6 +292,15 @@ impl<'a> Planned<'a> {
         self.tasks?.merge(task)
     }
 
+    /// The function that a task which is not merged launches for `call`.
+    pub(crate) fn entry(self, task: Task, call: &'a KernelCall) -> Result<&'a Entry> {
+        let special = match self.generated(task) {
+            Some(Generated::Special(special)) => special.entry_for(call),
+            _ => None,
+        };
+        special.map_or_else(|| task.entry(call), Ok)
+    }
+
     pub(crate) fn merges(self) -> impl Iterator<Item = &'a Merge> {
         self.tasks.into_iter().flat_map(Tasks::merges)
     }

@@ -23,7 +23,7 @@ pub(crate) struct Code {
     module: Option<RawModule>,
     _owner: Option<Owner>,
     heap: Arc<Heap>,
-    pub(crate) ptx: Option<Ptx>,
+    ptx: Option<Ptx>,
     /// Whether other code has a handle, and so may set the attributes of a function at any time.
     exposed: AtomicBool,
     /// By name, so that each lookup of a kernel has the copies that were compiled for it.
@@ -193,7 +193,7 @@ impl Function {
         Some(*(self.verdict).get_or_init(|| edit::verdict(ptx.analysis()?, &self.name)))
     }
 
-    pub(super) fn analysis(&self) -> Result<&Analysis, Refusal> {
+    pub(crate) fn analysis(&self) -> Result<&Analysis, Refusal> {
         self.code.ptx.as_ref().ok_or(Refusal::NoPtx)?.analysis()
     }
 

@@ -17,7 +17,7 @@ pub(super) enum Text {
     Embedded(EmbeddedPtx),
 }
 
-pub(crate) struct Ptx {
+pub(super) struct Ptx {
     text: Text,
     analysis: OnceLock<Result<Analysis, Refusal>>,
     /// By their text. Each holds one kernel, so that the text does not depend on the graph, and the
@@ -41,7 +41,7 @@ impl Ptx {
     }
 
     /// The text is unpacked and parsed when this is first asked for.
-    pub(crate) fn analysis(&self) -> Result<&Analysis, Refusal> {
+    pub(super) fn analysis(&self) -> Result<&Analysis, Refusal> {
         let analysis = self.analysis.get_or_init(|| match &self.text {
             Text::Plain(text) => wait::read(text),
             Text::Embedded(packed) => wait::read(&packed.unpack()?),

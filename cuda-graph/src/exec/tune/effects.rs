@@ -53,7 +53,7 @@ pub(super) fn of(program: &Program, touches: Vec<Vec<Touch>>) -> Vec<Effects> {
 }
 
 fn read(kernel: &Function) -> Reading {
-    let analysis = kernel.code.ptx.as_ref().and_then(|it| it.analysis().ok());
+    let analysis = kernel.analysis().ok();
     let functions = analysis.and_then(|it| it.functions(&kernel.name));
     let (functions, mut reading) = (functions.unwrap_or_default(), Reading::default());
     let is_known =
@@ -94,6 +94,8 @@ pub(super) fn refuse_lasting(program: &Program, all: &[Effects], may_change: boo
             format!("{op} runs code on the host")
         } else if let Some(op) = top.find(Op::is_opaque) {
             format!("{op} is opaque")
+        } else if let Some(op) = top.find(|op| op.hidden_accesses().is_some()) {
+            format!("{op} may touch memory that it does not declare")
         } else if let Some((kernel, callee)) = &effects.outside_call {
             format!("{kernel} calls `{callee}`")
         } else if !may_change && effects.touches.iter().any(is_unlocated) {

@@ -261,8 +261,15 @@ fn fingerprint(top: Planned<'_>) -> u64 {
     for level in levels(top) {
         for (index, task) in level.tasks().enumerate() {
             task.op.hash(&mut hasher);
-            if let Some(call) = level.work(task).kernel() {
-                let function = task.function(call).ok().map(|it| it.handle());
+            if let Some(merge) = level.merge(task) {
+                merge
+                    .kernel
+                    .as_ref()
+                    .map(|it| it.entry.raw.handle())
+                    .hash(&mut hasher);
+                merge.members.iter().for_each(|it| it.op.hash(&mut hasher));
+            } else if let Some(call) = level.work(task).kernel() {
+                let function = level.entry(task, call).ok().map(|it| it.raw.handle());
                 let geometry = &call.launch.geometry;
                 (function, geometry.blocks(), geometry.threads()).hash(&mut hasher);
             }
