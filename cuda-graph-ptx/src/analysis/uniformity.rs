@@ -3,7 +3,7 @@
 use crate::flat::flow::{Flow, Node};
 use crate::flat::kinds::{self, literal};
 use crate::flat::{Name, control, id};
-use crate::ir::Operand;
+use crate::ir::{Instruction, Operand};
 
 /// The threads among which a value is the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +53,13 @@ impl Value {
 
 /// For each basic block, the threads that all run it if one does. The work can be quadratic, so
 /// the caller bounds the blocks.
-pub(crate) fn paths(flow: &Flow<'_>, shape: [u32; 3]) -> Vec<Among> {
+///
+/// `may_race` tells the loads of what the kernel also writes, which each warp may see another way.
+pub(crate) fn paths(
+    flow: &Flow<'_>,
+    shape: [u32; 3],
+    may_race: &dyn Fn(&Instruction) -> bool,
+) -> Vec<Among> {
     let blocks = &flow.flat.blocks;
     let unwritten = Value {
         low: Low::Zero,
@@ -62,6 +68,7 @@ pub(crate) fn paths(flow: &Flow<'_>, shape: [u32; 3]) -> Vec<Among> {
     let mut state = State {
         flow,
         shape,
+        may_race,
         values: vec![unwritten; flow.len()],
     };
     let meeting_points = control::meeting_points(flow.flat);
@@ -95,6 +102,7 @@ pub(crate) fn paths(flow: &Flow<'_>, shape: [u32; 3]) -> Vec<Among> {
 struct State<'a> {
     flow: &'a Flow<'a>,
     shape: [u32; 3],
+    may_race: &'a dyn Fn(&Instruction) -> bool,
     values: Vec<Value>,
 }
 
@@ -171,6 +179,9 @@ impl State<'_> {
             }
             // Each thread has its own local memory at one address.
             _ if node.cell == Some(self.flow.pool) => Value::same(Among::Thread),
+            _ if kinds::is_plain_load(it) && (self.may_race)(it) => {
+                Value::same(all.max(Among::Warp))
+            }
             _ if kinds::is_pure(it) || kinds::is_plain_load(it) || it.opcode == "st" => {
                 Value::same(all)
             }
@@ -188,7 +199,7 @@ impl State<'_> {
         {
             let fills_warps = self.shape[..axis.max(1)].iter().product::<u32>() % 32 == 0;
             match &**name {
-                "%ntid" => return round(self.shape[axis] % 32 == 0),
+                "%ntid" => return round(self.shape[axis].is_multiple_of(32)),
                 "%tid" if self.shape[axis] == 1 => return round(true),
                 "%tid" if axis > 0 && fills_warps => return Value::same(Among::Warp),
                 "%tid" if fills_warps || self.shape[1..] == [1, 1] => {

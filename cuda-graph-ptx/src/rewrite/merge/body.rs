@@ -178,7 +178,7 @@ impl<'a> Body<'a> {
     }
 
     fn add_slot(&mut self, size: u64, alignment: u64) -> Result<usize, Refusal> {
-        if size > MOST_PARAMETER_BYTES || ALIGNMENT as u64 % alignment != 0 {
+        if size > MOST_PARAMETER_BYTES || !(ALIGNMENT as u64).is_multiple_of(alignment) {
             return Err(Refusal::NoRoom);
         }
         let offset = self.row_bytes.next_multiple_of(alignment as usize);

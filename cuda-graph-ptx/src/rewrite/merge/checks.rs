@@ -3,13 +3,15 @@
 use super::body::Body;
 use super::{Form, Member};
 use crate::Refusal;
+use crate::analysis::accesses::Uses;
+use crate::analysis::origins::{Origins, UNKNOWN};
 use crate::analysis::polling::polls;
 use crate::analysis::rounding::Rounding;
 use crate::analysis::uniformity::{self, Among};
 use crate::flat::flow::Flow;
 use crate::flat::id_of;
 use crate::flat::kinds::{self, Special};
-use crate::ir::{Instruction, ItemKind};
+use crate::ir::{Instruction, ItemKind, Space};
 use crate::rewrite::kernel::Kernel;
 
 pub(super) const MOST_THREADS: u32 = 1024;
@@ -111,7 +113,17 @@ pub(super) fn launch(body: &Body<'_>, member: &Member<'_>, form: Form) -> Result
 /// lives on, so all the threads that could be waited for must come.
 fn company(body: &Body<'_>, member: &Member<'_>) -> Result<(), Refusal> {
     let flow = Flow::new(&body.original);
-    let paths = uniformity::paths(&flow, member.block);
+    let origins = Origins::new(
+        &flow,
+        &member.analysis.symbols,
+        &body.kernel.function.parameters,
+    );
+    let uses = Uses::new(&flow, &origins);
+    let may_race = |load: &Instruction| {
+        matches!(kinds::space(load), None | Some(Space::Global))
+            && origins.of_access(load) & (uses.writes | uses.atomics | UNKNOWN) != 0
+    };
+    let paths = uniformity::paths(&flow, member.block, &may_race);
     let is_safe = flow.nodes.iter().all(|node| {
         let it = node.instruction;
         let needs = match (kinds::is_barrier(it), kinds::is_collective(it)) {
@@ -125,7 +137,7 @@ fn company(body: &Body<'_>, member: &Member<'_>) -> Result<(), Refusal> {
         } else {
             needs
         };
-        it.guard.is_none() && paths[node.block] <= needs && member.threads() % 32 == 0
+        it.guard.is_none() && paths[node.block] <= needs && member.threads().is_multiple_of(32)
     });
     is_safe.then_some(()).ok_or(Refusal::EarlyExit)
 }

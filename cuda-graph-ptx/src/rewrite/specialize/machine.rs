@@ -7,7 +7,7 @@ use crate::analysis::Source;
 use crate::analysis::rounding::{self, Rounding};
 use crate::flat::flow::Flow;
 use crate::flat::kinds::{self, Scalar, elements};
-use crate::flat::{Id, Name, id, id_of, instruction, number};
+use crate::flat::{Id, Name, id, id_of};
 use crate::ir::{Guard, Instruction, Number, Operand, Space, Type};
 
 pub(super) struct Inputs<'a> {
@@ -31,7 +31,7 @@ pub(super) enum Value {
 }
 
 impl Value {
-    fn bits(self) -> Option<u64> {
+    pub(super) fn bits(self) -> Option<u64> {
         match self {
             Self::Literal(bits) | Self::Baked(bits) => Some(bits),
             Self::SomeLiteral | Self::Table(..) => None,
@@ -45,7 +45,7 @@ impl Value {
 
 pub(super) struct Machine<'a> {
     pub(super) flow: &'a Flow<'a>,
-    inputs: &'a Inputs<'a>,
+    pub(super) inputs: &'a Inputs<'a>,
     pub(super) registers: Vec<Option<Value>>,
     /// The registers that have been given a value. One may be here twice, or have lost it since.
     pub(super) touched: Vec<Id>,
@@ -294,7 +294,7 @@ impl<'a> Machine<'a> {
         })
     }
 
-    fn scalar(&self, register: Id) -> Option<Scalar> {
+    pub(super) fn scalar(&self, register: Id) -> Option<Scalar> {
         let bits = match self.flow.flat.names[register] {
             Name::Register {
                 ty: Type::Pred,
@@ -308,67 +308,5 @@ impl<'a> Machine<'a> {
             is_signed: false,
             is_float: false,
         })
-    }
-
-    fn emit(
-        &self,
-        it: &Instruction,
-        always_runs: bool,
-        sources: &[Option<Value>],
-        results: &[(Id, Option<Value>)],
-        code: &mut Vec<Instruction>,
-    ) {
-        let mut copy = it.clone();
-        copy.guard.take_if(|_| always_runs);
-        let written = kinds::written(it);
-        if written
-            .iter()
-            .any(|&id| self.inputs.rounding.feeds_floats[id])
-        {
-            return code.push(copy);
-        }
-        if let ([(register, Some(value))], [_]) = (results, &written[..])
-            && matches!(it.operands.first(), Some(Operand::Name(_)))
-            && let (Some(bits), Some(ty)) = (value.bits(), self.scalar(*register))
-            && ty.bits != 8
-            && !kinds::is_float(it)
-        {
-            let modifier = if ty.bits == 1 {
-                "pred".into()
-            } else {
-                format!("b{}", ty.bits)
-            };
-            let operands = vec![it.operands[0].clone(), signed(bits, ty)];
-            return code.push(Instruction {
-                guard: copy.guard,
-                ..instruction("mov", &modifier, operands)
-            });
-        }
-        if evaluate::is_known(it) && !matches!(it.opcode, "mov" | "cvt") && !it.has("pred") {
-            for (operand, value) in copy.operands.iter_mut().skip(1).zip(sources) {
-                let ty = id_of(operand).and_then(|id| self.scalar(id));
-                if let (Some(bits), Some(ty)) = (value.and_then(Value::bits), ty)
-                    && ty.bits > 1
-                {
-                    *operand = signed(bits, ty);
-                }
-            }
-        }
-        code.push(copy);
-    }
-}
-
-/// A literal with these bits. The assembler cannot read the lowest of 64 bits with a minus.
-fn signed(bits: u64, ty: Scalar) -> Operand {
-    match read(
-        bits,
-        Scalar {
-            is_signed: true,
-            ..ty
-        },
-    ) as i64
-    {
-        i64::MIN => Operand::Number(Number::Unsigned(bits)),
-        value => number(value),
     }
 }

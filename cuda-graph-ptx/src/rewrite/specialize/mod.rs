@@ -3,6 +3,7 @@
 //! Only integer instructions are handed constants, and none whose result floating-point arithmetic
 //! depends on. The assembler is left to drop what is then unused, and to simplify the rest.
 
+mod emit;
 mod evaluate;
 mod machine;
 mod unroll;

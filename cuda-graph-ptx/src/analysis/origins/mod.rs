@@ -5,8 +5,12 @@
 //! for an index. That rests on the rule of C that an index does not lead from one allocation into
 //! another. Code that makes an index of an address, as `p + (q - p)` does, keeps both.
 
+mod origin;
+
 use std::collections::HashMap;
-use std::ops::BitOr;
+
+pub(crate) use origin::{LOCAL, Origin, SOURCES, Set, UNKNOWN, bit};
+use origin::{MIXED, OWN, Rank, SHRUNK, sum};
 
 use super::accesses::Source;
 use super::symbols::Symbols;
@@ -15,41 +19,8 @@ use crate::flat::kinds::{self, elements, is_load, literal};
 use crate::flat::{Name, id, id_of};
 use crate::ir::{Instruction, Operand, Space, Variable};
 
-/// A bit for each source, above these marks.
-pub(crate) type Set = u128;
-
-/// From memory, or from nowhere that is known.
-pub(crate) const UNKNOWN: Set = 1;
-pub(crate) const LOCAL: Set = 2;
-/// Shared memory, the parameters, or a table that nothing writes.
-const OWN: Set = 4;
-/// An address went through more than additions, so the value may be the distance between two.
-const MIXED: Set = 8;
-/// It was shifted right or divided, so scaling it may make a pointer again.
-const SHRUNK: Set = 16;
-const FIRST_SOURCE: usize = 5;
-pub(crate) const SOURCES: Set = Set::MAX << FIRST_SOURCE;
-
 /// No parameter is larger.
 const MOST_BYTES: u64 = 32 << 10;
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Origin {
-    /// What was certainly an address.
-    pub(crate) sure: Set,
-    /// What may be an address as it stands.
-    pub(crate) wide: Set,
-    /// What may be a part of one.
-    narrow: Set,
-}
-
-/// What a value is on every path.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    Any,
-    Wide,
-    Address,
-}
 
 pub(crate) struct Origins<'a> {
     flow: &'a Flow<'a>,
@@ -319,86 +290,13 @@ impl<'a> Origins<'a> {
             ("mul", [_, a, b]) => product(a, b),
             ("shl", [_, _, count]) if is_below(count, 32) => all.scaled(),
             ("shl", _) => all.mixed().widened(),
-            ("shr" | "div" | "bfe", _) if all.wide != 0 => all.mixed() | Origin::wide(SHRUNK),
+            ("shr" | "div" | "bfe", [_, from, ..]) => {
+                let wide = self.of(from).wide;
+                let mark = if wide == 0 { 0 } else { SHRUNK };
+                (all.narrowed() | Origin::wide(wide | mark)).mixed()
+            }
             _ if kinds::is_pure(it) || matches!(it.opcode, "shfl" | "addc" | "subc") => all.mixed(),
             _ => all.mixed() | Origin::wide(UNKNOWN),
-        }
-    }
-}
-
-pub(crate) fn bit(place: usize) -> Set {
-    1 << (FIRST_SOURCE + place).min(Set::BITS as usize - 1)
-}
-
-fn sum(a: (Origin, Rank), b: (Origin, Rank)) -> Origin {
-    let is_mixed = (a.0.sure | b.0.sure) & MIXED != 0;
-    let beside = |own: Origin, other: Rank| Origin {
-        sure: own.sure | if is_mixed { own.wide } else { 0 },
-        wide: if other < Rank::Address { own.wide } else { 0 },
-        narrow: if other < Rank::Wide { own.narrow } else { 0 },
-    };
-    beside(a.0, b.1) | beside(b.0, a.1)
-}
-
-impl Origin {
-    fn sure(sure: Set) -> Self {
-        Self {
-            sure,
-            ..Self::default()
-        }
-    }
-
-    fn wide(wide: Set) -> Self {
-        Self {
-            wide,
-            ..Self::default()
-        }
-    }
-
-    pub(crate) fn all(self) -> Set {
-        self.sure | self.wide | self.narrow
-    }
-
-    /// Addresses in a block's own memory lead nowhere else, however they are mixed.
-    fn mixed(self) -> Self {
-        match self.sure & (SOURCES | UNKNOWN) {
-            0 => self,
-            _ => Self::sure(self.sure | self.wide | MIXED) | Self { wide: 0, ..self },
-        }
-    }
-
-    fn narrowed(self) -> Self {
-        Self {
-            wide: 0,
-            narrow: self.narrow | self.wide,
-            ..self
-        }
-    }
-
-    fn widened(self) -> Self {
-        Self {
-            wide: self.narrow | self.wide,
-            narrow: 0,
-            ..self
-        }
-    }
-
-    fn scaled(self) -> Self {
-        match self.wide & SHRUNK {
-            0 => self.narrowed().mixed(),
-            _ => self.mixed(),
-        }
-    }
-}
-
-impl BitOr for Origin {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self {
-            sure: self.sure | other.sure,
-            wide: self.wide | other.wide,
-            narrow: self.narrow | other.narrow,
         }
     }
 }
