@@ -125,8 +125,9 @@ impl<'a> Site<'a> {
         work: &Op,
     ) -> Result<()> {
         let set = if task.is_generated() {
-            // SAFETY: the caller's promise.
             let mut set = |command: &Command<'_>| {
+                // SAFETY: the caller's promise.
+
                 unsafe { exec.set(current, self.node(), command) }.map(|()| self.node())
             };
             self.level

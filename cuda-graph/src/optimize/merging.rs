@@ -70,8 +70,8 @@ pub(super) struct Merging {
     /// The new number of each task. It is empty if nothing was merged.
     pub(super) tasks: Vec<u32>,
     pub(super) merges: Vec<Merge>,
-    /// By the index of each op that is left alone.
-    pub(super) reasons: HashMap<u32, UnmergedReason>,
+    /// For each op, why it is left alone. It is empty if the options merge nothing.
+    pub(super) reasons: Vec<Option<UnmergedReason>>,
 }
 
 /// One level, as it was recorded.
@@ -89,6 +89,7 @@ impl Merger {
         if !level.options.merges() {
             return merging;
         }
+        merging.reasons.resize(level.program.len(), None);
         let has_races = level.has_racing_branches();
         // A stretch's launches take the places of its first tasks.
         let mut slots = Vec::from_iter(0..outline.ops.len() as u32);
@@ -104,7 +105,7 @@ impl Merger {
                     _ => self.candidate(level, level.program.op(op as usize)),
                 };
                 let reason = candidate.err().unwrap_or(UnmergedReason::Alone);
-                merging.reasons.insert(op, reason);
+                merging.reasons[op as usize] = Some(reason);
                 candidate.ok()
             }));
             let groups = order::group(
@@ -112,6 +113,7 @@ impl Merger {
                 &level.needs.requested_in(stretch),
                 &candidates,
             );
+            drop(candidates);
             let mut launches = vec![(Vec::new(), Vec::new()); groups.launches as usize];
             for (index, place) in groups.places.iter().enumerate() {
                 launches[place.launch as usize].0.push(index);
@@ -131,11 +133,10 @@ impl Merger {
                 let mut slot = None;
                 for &index in &indices {
                     match merge {
-                        Some(Some(_)) => _ = merging.reasons.remove(&ops[index]),
+                        Some(Some(_)) => merging.reasons[ops[index] as usize] = None,
                         Some(None) => {
-                            merging
-                                .reasons
-                                .insert(ops[index], UnmergedReason::TooManyKinds);
+                            merging.reasons[ops[index] as usize] =
+                                Some(UnmergedReason::TooManyKinds);
                             slot = None;
                         }
                         None => {}
@@ -149,7 +150,7 @@ impl Merger {
         if !merging.merges.is_empty() {
             merging.tasks = compacted(slots);
         }
-        merging.reasons.shrink_to_fit();
+
         merging
     }
 
@@ -186,9 +187,10 @@ impl Merger {
                 // Its code does not depend on the grid.
                 part.grid = part.grid.map(|side| side.min(2));
             }
-            is_wanted
-                .then(|| self.cost(part, way))
-                .unwrap_or(Err(UnmergedReason::TooLarge))
+            match is_wanted {
+                true => self.cost(part, way),
+                false => Err(UnmergedReason::TooLarge),
+            }
         };
         let in_block = cost(Way::InOneBlock, threads <= options.block_threads.into());
         let is_sibling =

@@ -140,7 +140,7 @@ impl Tasks {
     /// The tasks of `outline`, with no edges yet.
     pub(super) fn new(outline: &Outline, transfers: Option<Transfers>, merging: Merging) -> Self {
         let task = |op: &u32| Task {
-            unmerged: merging.reasons.get(op).copied(),
+            unmerged: merging.reasons.get(*op as usize).copied().flatten(),
             ..Task::plain(*op as usize)
         };
         let mut tasks = Self {

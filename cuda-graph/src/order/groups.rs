@@ -6,7 +6,6 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
-use std::ops::Range;
 
 use super::dag::{Dag, narrow};
 use super::footprints::Footprints;
@@ -68,6 +67,7 @@ pub(crate) fn group(ops: &Footprints, requested: &Dag, candidates: &[Option<Cand
         }
         segment.push(needs.filter(|_| start < op).unwrap_or_default());
     }
+    drop((hazards, latest));
     segment.finish(&candidates[start..], &mut groups);
     groups
 }
@@ -96,7 +96,8 @@ fn direct_needs(
 #[derive(Default)]
 struct Segment {
     needs: Vec<(u32, Cause)>,
-    ranges: Vec<Range<usize>>,
+    /// Where each op's needs end.
+    ends: Vec<u32>,
     /// Until the end, `launch` names one of the launch's ops.
     places: Vec<Place>,
 }
@@ -122,9 +123,9 @@ impl Load {
 
 impl Segment {
     fn push(&mut self, needs: Vec<(u32, Cause)>) {
-        let (start, op) = (self.needs.len(), narrow(self.ranges.len()));
+        let op = narrow(self.ends.len());
         self.needs.extend(needs);
-        self.ranges.push(start..self.needs.len());
+        self.ends.push(narrow(self.needs.len()));
         self.places.push(Place {
             launch: op,
             run: op,
@@ -132,10 +133,13 @@ impl Segment {
         });
     }
 
+    fn needs(&self, op: usize) -> &[(u32, Cause)] {
+        let start = op.checked_sub(1).map_or(0, |last| self.ends[last]);
+        &self.needs[start as usize..self.ends[op] as usize]
+    }
+
     fn preds(&self, op: usize) -> impl Iterator<Item = usize> + Clone {
-        self.needs[self.ranges[op].clone()]
-            .iter()
-            .map(|it| it.0 as usize)
+        self.needs(op).iter().map(|it| it.0 as usize)
     }
 
     fn finish(mut self, candidates: &[Option<Candidate>], groups: &mut Groups) {
@@ -153,7 +157,7 @@ impl Segment {
                 run: base + place.run,
                 stage: place.stage,
             });
-            let needs = self.needs[self.ranges[op].clone()].iter();
+            let needs = self.needs(op).iter();
             let inner = needs.filter(|it| self.places[it.0 as usize].launch == place.launch);
             groups
                 .inner
@@ -201,7 +205,7 @@ impl Segment {
                 let width: &mut u32 = threads.entry((run, stage)).or_default();
                 let is_crowded = *width > 0 && *width + own > MAX_STAGE_THREADS;
                 *width += own;
-                if !(load.add(candidate, stage, repeats) && !is_crowded) && count > 0 {
+                if (!load.add(candidate, stage, repeats) || is_crowded) && count > 0 {
                     break;
                 }
                 for pred in inside {
@@ -268,10 +272,14 @@ impl Segment {
         let (count, launch) = (self.places.len(), |op: usize| {
             self.places[op].launch as usize
         });
-        let (mut followers, mut unmet) = (vec![Vec::new(); count], vec![0u32; count]);
+        // Each launch's followers are a list through `links`, in which 0 is the end.
+        let (mut heads, mut unmet) = (vec![0u32; count], vec![0u32; count]);
+        let mut links = Vec::with_capacity(self.needs.len() + 1);
+        links.push((0, 0));
         for op in 0..count {
             for pred in self.preds(op).filter(|&pred| launch(pred) != launch(op)) {
-                followers[launch(pred)].push(launch(op));
+                links.push((narrow(launch(op)), heads[launch(pred)]));
+                heads[launch(pred)] = narrow(links.len() - 1);
                 unmet[launch(op)] += 1;
             }
         }
@@ -280,7 +288,10 @@ impl Segment {
         let mut order = Vec::new();
         while let Some(Reverse(next)) = ready.pop() {
             order.push((next, levels[next]));
-            for &follower in &followers[next] {
+            while heads[next] != 0 {
+                let (follower, rest) = links[heads[next] as usize];
+                let follower = follower as usize;
+                heads[next] = rest;
                 levels[follower] = levels[follower].max(levels[next] + 1);
                 unmet[follower] -= 1;
                 if unmet[follower] == 0 {

@@ -339,8 +339,9 @@ impl Running<'_, '_> {
     /// Reads memory for a built-in function.
     pub fn peek(&mut self, path: &Path, lane: usize, address: u64, bytes: usize) -> Outcome<u64> {
         match self.region(address, lane, false) {
-            // SAFETY: the region is live, and holds those bytes.
             Ok(region) if region.holds(address, bytes as u64) => {
+                // SAFETY: the region is live, and holds those bytes.
+
                 Ok(unsafe { read(region.on_host(address), bytes) })
             }
             _ => Err(self.fault(

@@ -69,11 +69,9 @@ pub struct Trace {
 }
 
 impl Fault {
-    fn deliberate(self: Box<Self>) -> Box<Self> {
-        Box::new(Self {
-            is_deliberate: true,
-            ..*self
-        })
+    fn deliberate(mut self: Box<Self>) -> Box<Self> {
+        self.is_deliberate = true;
+        self
     }
 }
 
