@@ -79,7 +79,10 @@ impl Registers<'_> {
         if mask == Mask::MAX {
             *row = *values;
         } else {
-            members(mask).for_each(|lane| row[lane] = values[lane]);
+            // With no branch, this is vector code.
+            for (lane, (old, new)) in row.iter_mut().zip(values).enumerate() {
+                *old ^= (*old ^ new) & (u64::from(mask) >> lane & 1).wrapping_neg();
+            }
         }
     }
 
