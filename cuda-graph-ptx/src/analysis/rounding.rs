@@ -4,7 +4,8 @@
 //!
 //! - It fuses a product with an `add` or `sub` if neither names a rounding, both are in one basic
 //!   block, and the product has no other kind of use. It sees through copies and local memory.
-//!   `div.approx`, `div.full` and `rcp.approx` end in such a product.
+//!   `div.approx`, `div.full` and `rcp.approx` end in such a product. Which of two products in one
+//!   sum it fuses depends on how many uses each has.
 //! - It works out an approximate instruction or a product of constants itself, with other rounding,
 //!   and drops a multiplication by 1. It sees through shuffles too.
 
@@ -45,11 +46,12 @@ impl Rounding {
         let copies = |node: &Node<'_>| is_copy(node.instruction);
         let is_summed = flow.backward(gather(|it| &it.inputs, is_sum), &copies);
         let is_product = flow.forward(gather(|it| &it.outputs, multiplies), &copies);
-        let may_fuse = flow.nodes.iter().any(|node| {
+        let is_unsettled = |node: &Node<'_>| {
             multiplies(node.instruction)
                 && node.outputs.iter().any(|&id| is_summed[id])
                 && !is_settled(flow, node, LONGEST_CHAIN)
-        });
+        };
+        let may_fuse = flow.nodes.iter().any(is_unsettled) || has_shared_rival(flow, &is_product);
 
         let (is_literal, may_be_constant) = (literals(flow), possible_constants(flow));
         let mut foldable = gather(|it| &it.inputs, folds);
@@ -125,16 +127,35 @@ fn is_settled(flow: &Flow<'_>, product: &Node<'_>, chain: usize) -> bool {
         let users = || flow.users[output].iter().map(|&user| &flow.nodes[user]);
         let is_beside =
             |user: &Node<'_>| user.block == product.block && user.instruction.guard.is_none();
-        let is_kept = |user: &Node<'_>| {
-            let it = user.instruction;
-            it.opcode == "st" && matches!(kinds::space(it), Some(Space::Global | Space::Shared))
-        };
         let is_added = |user: &Node<'_>| {
             let passes_on =
                 matches!(user.instruction.opcode, "mov" | "neg") && user.inputs.len() == 1;
             is_sum(user.instruction) || passes_on && chain > 0 && is_settled(flow, user, chain - 1)
         };
         users().all(is_beside) && (users().any(is_kept) || users().all(is_added))
+    })
+}
+
+/// Whether it stores a value where no rewrite can make that needless.
+fn is_kept(user: &Node<'_>) -> bool {
+    let it = user.instruction;
+    it.opcode == "st" && matches!(kinds::space(it), Some(Space::Global | Space::Shared))
+}
+
+/// Whether one of two products in a sum has a further use, without which it might be the one fused.
+fn has_shared_rival(flow: &Flow<'_>, is_product: &[bool]) -> bool {
+    let sums = flow.nodes.iter().filter(|node| {
+        is_sum(node.instruction)
+            && matches!(node.inputs[..], [a, b] if is_product[a] && is_product[b])
+    });
+    let rivals = sums.flat_map(|node| node.inputs.clone()).collect();
+    let is_rival = flow.backward(rivals, &|node| is_copy(node.instruction));
+    (0..flow.len()).any(|id| {
+        let users = &flow.users[id];
+        is_rival[id]
+            && is_product[id]
+            && users.len() > 1
+            && !users.iter().any(|&user| is_kept(&flow.nodes[user]))
     })
 }
 

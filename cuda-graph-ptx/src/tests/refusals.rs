@@ -90,6 +90,20 @@ fn specializing_keeps_every_rounding_unless_told_otherwise() {
 }
 
 #[test]
+fn specializing_must_not_change_which_of_two_products_is_fused() {
+    // Once the second store is gone, the assembler fuses `f0 * f1`, and before that `f2 * f3`.
+    let body = |other: &str| {
+        format!(
+            ".reg .f32 s, t, u, v; ld.v4.f32 {{f0, f1, f2, f3}}, [g];
+            mul.f32 s, f0, f1; mul.f32 t, f2, f3; add.f32 u, s, t; add.f32 v, {other}, f3;
+            st.f32 [b], u; setp.eq.u64 p, n, 1; @p ret; st.f32 [b+4], v;"
+        )
+    };
+    assert_eq!(specializing("", &body("s"), false).err(), Some(Rounding));
+    assert_eq!(specializing("", &body("f0"), false).err(), None);
+}
+
+#[test]
 fn inlining_must_not_bring_a_product_to_a_sum() {
     let items = ".func (.reg .f32 s) plus(.reg .f32 t) { add.f32 s, t, t; ret; }";
     let body =
