@@ -53,7 +53,9 @@ pub(crate) struct Storage {
 
 impl Storage {
     fn of(variable: &Variable, is_table: bool) -> Self {
-        let is_extern = variable.linkage == Some(Linkage::Extern);
+        // The assembler ignores `.extern` on shared memory that has a size.
+        let is_extern =
+            variable.linkage == Some(Linkage::Extern) && variable.space != Space::Shared;
         Self {
             space: variable.space,
             is_users: variable.space != Space::Shared && !is_table,

@@ -104,6 +104,16 @@ fn specializing_must_not_change_which_of_two_products_is_fused() {
 }
 
 #[test]
+fn extern_shared_memory_with_a_size_is_static() {
+    let items = ".extern .shared .align 4 .b8 sized[64]; .extern .shared .align 4 .b8 rest[];";
+    let body = "st.shared.u32 [sized], 1; st.shared.u32 [rest], 2;";
+    let analysis = analyse(&module(items, body));
+    let cost = check(&member(&analysis, 32), Form::InOneBlock).unwrap();
+    assert_eq!(cost.shared_bytes, 64);
+    assert!(specializing(items, body, false).unwrap().contains("[64];"));
+}
+
+#[test]
 fn inlining_must_not_bring_a_product_to_a_sum() {
     let items = ".func (.reg .f32 s) plus(.reg .f32 t) { add.f32 s, t, t; ret; }";
     let body =
