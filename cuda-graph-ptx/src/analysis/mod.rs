@@ -7,6 +7,7 @@ pub(crate) mod accesses;
 mod entries;
 pub(crate) mod origins;
 pub(crate) mod polling;
+pub(crate) mod races;
 pub(crate) mod references;
 mod rereads;
 pub(crate) mod rounding;

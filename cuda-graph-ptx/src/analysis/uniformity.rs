@@ -3,7 +3,7 @@
 use crate::flat::flow::{Flow, Node};
 use crate::flat::kinds::{self, literal};
 use crate::flat::{Name, control, id};
-use crate::ir::{Instruction, Operand};
+use crate::ir::Operand;
 
 /// The threads among which a value is the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,7 +58,7 @@ impl Value {
 pub(crate) fn paths(
     flow: &Flow<'_>,
     shape: [u32; 3],
-    may_race: &dyn Fn(&Instruction) -> bool,
+    may_race: &dyn Fn(&Node<'_>) -> bool,
 ) -> Vec<Among> {
     let blocks = &flow.flat.blocks;
     let unwritten = Value {
@@ -102,7 +102,7 @@ pub(crate) fn paths(
 struct State<'a> {
     flow: &'a Flow<'a>,
     shape: [u32; 3],
-    may_race: &'a dyn Fn(&Instruction) -> bool,
+    may_race: &'a dyn Fn(&Node<'_>) -> bool,
     values: Vec<Value>,
 }
 
@@ -179,7 +179,7 @@ impl State<'_> {
             }
             // Each thread has its own local memory at one address.
             _ if node.cell == Some(self.flow.pool) => Value::same(Among::Thread),
-            _ if kinds::is_plain_load(it) && (self.may_race)(it) => {
+            _ if kinds::is_plain_load(it) && (self.may_race)(node) => {
                 Value::same(all.max(Among::Warp))
             }
             _ if kinds::is_pure(it) || kinds::is_plain_load(it) || it.opcode == "st" => {

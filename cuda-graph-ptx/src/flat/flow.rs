@@ -13,6 +13,8 @@ use crate::ir::{Instruction, Operand, Space};
 const LONGEST_CHAIN: usize = 8;
 
 pub(crate) struct Node<'a> {
+    /// Its place in [`Flow::nodes`].
+    pub(crate) index: usize,
     pub(crate) instruction: &'a Instruction,
     pub(crate) line: u32,
     pub(crate) block: usize,
@@ -59,6 +61,7 @@ impl<'a> Flow<'a> {
             for step in &contents.steps {
                 let instruction = &step.instruction;
                 flow.add(Node {
+                    index: flow.nodes.len(),
                     instruction,
                     line: step.line,
                     block,
@@ -82,7 +85,7 @@ impl<'a> Flow<'a> {
     }
 
     fn add(&mut self, mut node: Node<'a>) {
-        let (index, instruction) = (self.nodes.len(), node.instruction);
+        let (index, instruction) = (node.index, node.instruction);
         if instruction.opcode != "st" {
             node.inputs.extend(node.cell);
         }

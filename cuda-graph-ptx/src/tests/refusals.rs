@@ -239,6 +239,25 @@ fn in_one_block_every_thread_that_is_waited_for_must_come() {
 }
 
 #[test]
+fn in_one_block_no_warp_may_leave_on_a_shared_flag_that_another_is_setting() {
+    let items = ".shared .u32 found; .shared .u32 sums[64];";
+    let leave = "ld.shared.u32 r0, [found]; setp.ne.u32 p, r0, 0; @p exit;";
+    let (set, sync) = ("st.shared.u32 [found], 1;", "bar.sync 0;");
+    let other = "mov.u32 r1, sums; st.shared.u32 [r1], 1;";
+    let generic = "cvta.shared.u64 x, found; st.u32 [x], 1;";
+    for (body, refusal) in [
+        (format!("{leave} {set} {sync}"), Some(EarlyExit)),
+        (format!("{set} {leave} {sync}"), Some(EarlyExit)),
+        (format!("{leave} {generic} {sync}"), Some(EarlyExit)),
+        (format!("{set} {sync} {leave} {other} {sync}"), None),
+        (format!("{leave} {sync} {set} {sync}"), None),
+    ] {
+        let text = module(items, &body);
+        assert_eq!(merging(&text, 64), [None, refusal], "{body}");
+    }
+}
+
+#[test]
 fn members_must_suit_each_other() {
     let text = module("", "");
     let [plain, hopper, blackwell] =

@@ -6,9 +6,10 @@ use crate::Refusal;
 use crate::analysis::accesses::Uses;
 use crate::analysis::origins::{Origins, UNKNOWN};
 use crate::analysis::polling::polls;
+use crate::analysis::races;
 use crate::analysis::rounding::Rounding;
 use crate::analysis::uniformity::{self, Among};
-use crate::flat::flow::Flow;
+use crate::flat::flow::{Flow, Node};
 use crate::flat::id_of;
 use crate::flat::kinds::{self, Special};
 use crate::ir::{Instruction, ItemKind, Space};
@@ -119,9 +120,12 @@ fn company(body: &Body<'_>, member: &Member<'_>) -> Result<(), Refusal> {
         &body.kernel.function.parameters,
     );
     let uses = Uses::new(&flow, &origins);
-    let may_race = |load: &Instruction| {
-        matches!(kinds::space(load), None | Some(Space::Global))
-            && origins.of_access(load) & (uses.writes | uses.atomics | UNKNOWN) != 0
+    let races_in_shared = races::shared_loads(&flow, &origins);
+    let may_race = |node: &Node<'_>| {
+        let load = node.instruction;
+        races_in_shared[node.index]
+            || matches!(kinds::space(load), None | Some(Space::Global))
+                && origins.of_access(load) & (uses.writes | uses.atomics | UNKNOWN) != 0
     };
     let paths = uniformity::paths(&flow, member.block, &may_race);
     let is_safe = flow.nodes.iter().all(|node| {
