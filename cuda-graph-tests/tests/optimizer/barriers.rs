@@ -1,7 +1,7 @@
 //! Ops that keep their place against everything.
 
 use cuda_graph::{
-    EdgeCause, Enqueue, EnqueueExt, ErrorKind, Foreign, Launch, Op, OpId, Out, Result,
+    EdgeCause, Enqueue, EnqueueExt, ErrorKind, Foreign, InOut, Launch, Op, OpId, Out, Result,
 };
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{assert_refused, capture, setup};
@@ -117,7 +117,30 @@ fn work_recorded_in_place_is_refused_and_its_graph_still_runs() -> Result<()> {
     Ok(())
 }
 
+/// The poll may be how the graph learns that the host has written what a later kernel reads.
+fn no_load_goes_ahead_of_a_kernel_that_polls() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let [x] = words(&ctx);
+    let text = |code| include_str!("add.ptx").replace("// KERNEL", code);
+    let poll = "again: ld.volatile.u32 %old, [%x]; setp.eq.u32 %never, %old, 7; @%never bra again;";
+    let reader = text("ld.u32 %by, [table];").replace("// MODULE", ".global .u32 table;");
+    for (first, is_late) in [("", true), (poll, false)] {
+        let mut ops = Vec::new();
+        for text in [text(first), reader.clone()] {
+            let module = ctx.load_module(text)?;
+            let add = module.kernel::<(InOut<u32>, u32)>("atomic_add_u32")?;
+            // SAFETY: one thread updates one element.
+            ops.push(unsafe { add.call(Launch::new(1, 1), (&x, 1)) });
+        }
+        let (graph, _) = chain(&mut stream, ops)?;
+        let graph = graph.optimize_with(options().late_wait(true))?;
+        assert_eq!(graph.report().unwrap().late_waits(), usize::from(is_late));
+    }
+    Ok(())
+}
+
 cases![
+    no_load_goes_ahead_of_a_kernel_that_polls: Capability(9, 0),
     nothing_passes_a_barrier,
     opaque_kernels_see_a_device_global_in_recorded_order,
     foreign_work_with_ranges_is_ordered_by_them_alone,

@@ -114,13 +114,22 @@ impl<'a> Facts<'a> {
         options: OptimizeOptions,
     ) -> Result<Self> {
         let mut facts = Self::gather(context, top.ops())?;
-        let is_unknown = |op: &Op| op.is_opaque() || op.hidden_accesses().is_some();
+        // What a kernel polls for may tell it that the host or another stream has written more.
+        let polls = |call: &KernelCall| call.function.accesses().is_some_and(|it| it.polls);
+        let is_unknown = |op: &Op| {
+            op.is_opaque() || op.hidden_accesses().is_some() || op.kernel().is_some_and(polls)
+        };
         if options.late_wait && top.find(is_unknown).is_none() {
             let mut touches = Vec::new();
             top.ops().for_each(|op| facts.touches(op, &mut touches));
             facts.written = Some(Written::new(touches.iter()));
         }
         Ok(facts)
+    }
+
+    /// Whether the options ask for late waits, and all that changes while the graph runs is known.
+    pub(super) fn allows_late_waits(&self) -> bool {
+        self.written.is_some()
     }
 
     /// Whether no op of the graph may write any of these bytes.

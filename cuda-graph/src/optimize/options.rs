@@ -124,7 +124,8 @@ impl OptimizeOptions {
     }
 
     /// Whether a kernel behind a programmatic edge may compute, and load what no op of the graph
-    /// writes, before it waits for the kernels ahead. Off by default.
+    /// writes, before it waits for the kernels ahead. Off by default. It does nothing in a graph
+    /// with an opaque op, or with a kernel that waits in a loop for memory or a clock to change.
     pub fn late_wait(self, late_wait: bool) -> Self {
         Self { late_wait, ..self }
     }

@@ -65,7 +65,7 @@ fn edit_for<'o>(input: &Input<'_>, task: Task, op: &'o Op) -> Option<(&'o Kernel
     }
     let trigger = task.edit(call);
     let wait = match trigger {
-        Some(_) if task.waits && options.late_wait => Wait::Late {
+        Some(_) if task.waits && input.facts.allows_late_waits() => Wait::Late {
             steady: steady(input.facts, op),
         },
         Some(_) => Wait::Top,
