@@ -51,6 +51,34 @@ fn a_buffer_that_only_the_first_call_makes_keeps_its_value() -> Result<()> {
     )
 }
 
+fn a_table_that_only_the_first_call_computes_is_computed() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    let three = ctx.buffer_from(&[3])?;
+    assert_runs_give(&stream, [12; 4], |q, table: &mut Option<Buffer<u32>>| {
+        let (is_new, sum) = (table.is_none(), ctx.buffer_zeroed(1)?);
+        let table = table.get_or_insert_with(|| ctx.buffer_zeroed(1).unwrap());
+        if is_new {
+            q.enqueue(basic.sum(table, &three, &three))?;
+        }
+        q.enqueue(basic.sum(&sum, table, table)).map(|_| sum)
+    })
+}
+
+fn state_that_is_made_anew_after_the_warm_up_keeps_its_value() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    let (mut cache, mut state) = (GraphCache::new(&ctx, CacheOptions::new())?, None);
+    for (starts_over, expected) in [(true, 1), (true, 1), (false, 2), (false, 3)] {
+        state.take_if(|_| starts_over);
+        let count = cache.run(&stream, &(), 1, |q, _| {
+            let count = state.get_or_insert_with(|| ctx.buffer_zeroed(1).unwrap());
+            q.enqueue(basic.add(count, 1)).map(|_| count.clone())
+        })?;
+        assert_eq!(stream.read(count)?, [expected]);
+    }
+    assert_eq!(cache.stats().hits(), 2);
+    Ok(())
+}
+
 fn foreign_work_that_reads_what_it_declares_as_written_finds_the_first_contents() -> Result<()> {
     let (ctx, stream, basic) = setup()?;
     assert_runs_give(&stream, [7; 4], |q, (): &mut ()| {
@@ -99,6 +127,8 @@ fn constants_and_buffers_that_are_filled_first_need_no_reset() -> Result<()> {
 cases![
     a_buffer_that_is_made_at_each_call_starts_each_run_with_its_first_contents,
     a_buffer_that_only_the_first_call_makes_keeps_its_value,
+    a_table_that_only_the_first_call_computes_is_computed,
+    state_that_is_made_anew_after_the_warm_up_keeps_its_value,
     foreign_work_that_reads_what_it_declares_as_written_finds_the_first_contents,
     a_slot_that_is_made_during_the_capture_keeps_its_value,
     constants_and_buffers_that_are_filled_first_need_no_reset,

@@ -108,8 +108,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// On a hit this only launches, which allocates nothing. Otherwise `step` is called with a
     /// handle of `stream`, which is also the [current stream](crate::current_stream), and must send
     /// all its work there. It is called again if its capture fails, if its scratch arena is resized,
-    /// or if it had no warm-up and makes a buffer that it writes; what it had recorded is then
-    /// thrown away.
+    /// or if it makes a buffer that it writes, and either reads that first or had no warm-up. Only
+    /// one of its recordings is kept.
     ///
     /// Runs of one cache never overlap: see [`Self::move_to`].
     ///

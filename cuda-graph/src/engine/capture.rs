@@ -53,6 +53,11 @@ fn check_replayable(validation: &Validation) -> Result<()> {
     }
 }
 
+fn reads_what_it_made(validation: &Validation) -> bool {
+    let mut warnings = validation.warnings().iter();
+    warnings.any(|it| it.kind() == FindingKind::BufferMadeWhileRecording)
+}
+
 impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// Captures the step, runs none of its work, and gives the slot of its entry.
     pub(super) fn capture(
@@ -64,21 +69,34 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     ) -> Result<usize> {
         self.options.check_bucket(bucket)?;
         span!("cache_capture", bucket);
-        let (mut may_shrink, mut is_cold) = (true, self.options.warm_ups == 0);
+        let (mut may_shrink, mut may_repeat, mut repeated) = (true, true, None);
         let entry = loop {
-            let (graph, output, scratch) = self.record(stream, key, bucket, step)?;
+            let (graph, output, scratch) = match repeated.take() {
+                Some(recorded) => recorded,
+                None => self.record(stream, key, bucket, step)?,
+            };
             let nodes = graph.nodes();
+            let op_count = nodes.len();
             let in_place = nodes.iter().filter(|node| node.is_in_place()).count();
             // Optimizing takes long, and is wasted on a graph whose own ops are too many.
-            self.check_fits((nodes.len() - in_place) * NODE_BYTES)?;
-            let reset = graph.reset_graph(stream)?;
-            // A first call may make state that later calls go on with, which must not be reset.
-            if mem::take(&mut is_cold) && reset.is_some() {
-                continue;
-            }
+            self.check_fits((op_count - in_place) * NODE_BYTES)?;
+            let mut reset = graph.reset_graph(stream)?;
             let (graph, unoptimized) = self.optimize(graph)?;
             let validation = graph.validate_with(self.options.instantiate);
             check_replayable(&validation)?;
+            // This call may have made state that later calls go on with, which must not be reset.
+            if mem::take(&mut may_repeat)
+                && reset.is_some()
+                && (self.options.warm_ups == 0 || reads_what_it_made(&validation))
+            {
+                let again = self.record(stream, key, bucket, step)?;
+                if again.0.nodes().len() >= op_count || again.2 > scratch {
+                    repeated = Some(again);
+                    continue;
+                }
+                // The ops that only the first call had may compute what it made, so they must run.
+                reset = None;
+            }
             let resets = reset.as_ref().map_or(0, |it| it.nodes().len());
             let node_bytes = (validation.op_count() + resets) * NODE_BYTES;
             if let Err(error) = self.check_fits(self.arena.bytes.saturating_add(node_bytes)) {
