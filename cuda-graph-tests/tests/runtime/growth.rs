@@ -1,8 +1,10 @@
 //! One call does the same work beside ten times as many of its kind.
 
+use std::collections::BTreeSet;
+
 use cuda_graph::{
-    Buffer, Condition, Context, Enqueue, EnqueueExt, ErrorKind, Graph, Op, OpKind, OptimizeOptions,
-    Result, Rows, Update,
+    Buffer, Condition, Context, Enqueue, EnqueueExt, ErrorKind, Foreign, Graph, Op, OpKind,
+    OptimizeOptions, Result, Rows, Update,
 };
 use cuda_graph_tests::fixture::{Gate, assert_refused, capture, setup};
 use cuda_graph_tests::{cases, host_driver};
@@ -290,6 +292,28 @@ fn two_wide_forks_by_events_have_few_edges_for_each_stream() -> Result<()> {
     Ok(())
 }
 
+fn a_second_wide_fork_of_foreign_calls_gets_the_same_handles_at_the_same_cost() -> Result<()> {
+    let ctx = Context::new(0)?;
+    assert_near_linear(100, |width| {
+        Graph::new(&ctx).record(&[], |q| {
+            let mut fork = || {
+                let mut handles = BTreeSet::new();
+                let mut call = |q: &mut cuda_graph::Scope<'_>| {
+                    let work = Foreign::new("nothing").opaque();
+                    // SAFETY: the closure launches nothing.
+                    unsafe { q.foreign(work, |raw| Ok(handles.insert(raw.addr()))) }.map(drop)
+                };
+                q.fork(|fork| (0..width).try_for_each(|_| fork.branch(&mut call)))
+                    .map(|()| handles)
+            };
+            let first = fork()?;
+            let (second, bytes) = allocated_in(fork);
+            assert_eq!((first.len(), second?), (width, first));
+            Ok(bytes)
+        })
+    })
+}
+
 fn a_step_follows_many_ops_by_way_of_one() -> Result<()> {
     const WIDTH: usize = 200;
     let (ctx, stream, _) = setup()?;
@@ -341,6 +365,7 @@ fn moving_an_op_of_an_optimized_exec_allocates_no_more_among_ten_times_as_many()
 cases![
     making_a_stream_calls_the_driver_no_more_among_ten_times_as_many_busy_ones: HostDriver,
     two_wide_forks_by_events_have_few_edges_for_each_stream,
+    a_second_wide_fork_of_foreign_calls_gets_the_same_handles_at_the_same_cost,
     a_step_follows_many_ops_by_way_of_one,
     moving_an_op_of_an_optimized_exec_allocates_no_more_among_ten_times_as_many,
     extending_a_graph_by_a_condition_allocates_no_more_among_ten_times_as_many,

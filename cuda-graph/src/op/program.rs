@@ -83,6 +83,9 @@ pub(crate) struct Branches {
     pub(crate) count: usize,
     /// Each branch, by the number of its last call.
     pub(crate) ends: BTreeMap<u32, usize>,
+    /// By an op's number, how many of its predecessors, from the first, may still lead back to one
+    /// of those calls. All of them may if it is not listed.
+    pub(crate) leads: BTreeMap<u32, u32>,
 }
 
 impl Program {
@@ -186,6 +189,7 @@ impl Program {
         self.nodes.shrink_to_fit();
         self.order.shrink_to_fit();
         self.requested.shrink_to_fit();
+        self.branches.leads.clear();
     }
 
     /// The index of an op of this very level, in the recording `serial`.

@@ -1,6 +1,7 @@
 //! Sorts foreign calls into branches, within each of which they come one after another.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 
 use super::Recorder;
@@ -26,7 +27,7 @@ impl Recorder {
 
     /// The branch of the next op, which is a foreign call.
     pub(crate) fn next_branch(&self) -> Result<Branch> {
-        let state = self.state()?;
+        let mut state = self.state()?;
         let new = Branch {
             index: state.top.program.branches.count,
             end: None,
@@ -84,36 +85,38 @@ impl Recorder {
 
 impl State {
     /// A branch whose last call the next op follows.
-    fn branch_behind(&self) -> Option<Branch> {
+    fn branch_behind(&mut self) -> Option<Branch> {
+        let mut leads = mem::take(&mut self.top.program.branches.leads);
         let ends = &self.top.program.branches.ends;
         let replay = self.replay.as_ref().filter(|it| it.matched().is_some());
         let top = replay.map_or(&self.top.program, |it| it.program());
-        let mut bodies = self.bodies.iter().rev();
-        bodies
-            .find_map(|body| search(&body.program, body.frontier.iter().copied(), ends))
-            .or_else(|| {
-                search(
-                    top,
-                    self.top.frontier.iter().chain(&self.floor).copied(),
-                    ends,
-                )
-            })
+        let bodies = self.bodies.iter().rev();
+        let found = bodies
+            .map(|body| (&body.program, &body.frontier))
+            .chain([(top, &self.top.frontier), (top, &self.floor)])
+            .flat_map(|(level, from)| from.iter().rev().map(move |&it| (level, it as usize)))
+            .find_map(|(level, from)| search(level, from, ends, &mut leads));
+        self.top.program.branches.leads = leads;
+        found
     }
 }
 
-/// A branch that ends in one of the ops `from` of `level`, or in one that they follow.
+/// A branch that ends in the op `from` of `level`, or in one that it follows.
+///
+/// Branches only ever move their ends to new ops, so an edge that leads to none is not taken again.
 fn search(
     level: &Program,
-    from: impl Iterator<Item = u32>,
+    from: usize,
     ends: &BTreeMap<u32, usize>,
+    leads: &mut BTreeMap<u32, u32>,
 ) -> Option<Branch> {
-    let (earliest, mut ahead) = (*ends.keys().next()?, BTreeSet::new());
-    ahead.extend(from);
-    while let Some(index) = ahead
-        .pop_last()
-        .map(|it| it as usize)
-        .filter(|&it| level.number(it) >= earliest)
-    {
+    let (earliest, mut path) = (*ends.keys().next()?, vec![from]);
+    let count_in = |leads: &BTreeMap<u32, u32>, index| match leads.get(&level.number(index)) {
+        _ if level.number(index) < earliest => 0,
+        Some(&count) => count,
+        None => level.order.preds(index).len() as u32,
+    };
+    while let Some(&index) = path.last() {
         // The ops of a conditional's bodies have the numbers just below its own.
         let last = ends.range(..=level.number(index)).next_back();
         let is_inside = |end| {
@@ -125,7 +128,14 @@ fn search(
                 end: Some(end),
             });
         }
-        ahead.extend(level.order.preds(index));
+        match count_in(leads, index).checked_sub(1) {
+            Some(lead) => path.push(level.order.preds(index)[lead as usize] as usize),
+            None => {
+                path.pop();
+                let &later = path.last()?;
+                leads.insert(level.number(later), count_in(leads, later) - 1);
+            }
+        }
     }
     None
 }

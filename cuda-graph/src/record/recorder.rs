@@ -210,7 +210,9 @@ impl Recorder {
         let undo = OnDrop(|| {
             if let Ok(mut state) = self.state() {
                 state.keep_decided(decided);
-                state.top.program.branches.ends.split_off(&first);
+                let branches = &mut state.top.program.branches;
+                branches.ends.split_off(&first);
+                branches.leads.split_off(&first);
             }
         });
         let id = self.push(build()?)?;
