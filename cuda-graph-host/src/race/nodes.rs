@@ -35,6 +35,9 @@ struct Cell {
 /// Twice a node's rank, and one more for its end. An event can only follow lower ones.
 type Event = u32;
 
+/// How many events a search may visit, and its result not be kept.
+const SHORT_SEARCH: usize = 16;
+
 pub struct History {
     shape: Arc<Shape>,
 
@@ -44,9 +47,9 @@ pub struct History {
     /// Whether a cell refers to the footprint that was checked last.
     is_referred_to: bool,
     has_waited: FxHashSet<usize>,
-    /// For the end of a node, the last event that was shown to follow it. This keeps a search along
-    /// a chain short.
-    followers: FxHashMap<Event, Event>,
+    /// The end of a node, and an event that was shown to follow it. This keeps a search along each
+    /// of many chains short.
+    followers: FxHashSet<(Event, Event)>,
 }
 
 impl History {
@@ -57,7 +60,7 @@ impl History {
             cells: BTreeMap::new(),
             is_referred_to: false,
             has_waited: FxHashSet::default(),
-            followers: FxHashMap::default(),
+            followers: FxHashSet::default(),
         }
     }
 
@@ -130,14 +133,18 @@ impl History {
         let (mut seen, mut frontier) = (FxHashSet::default(), BinaryHeap::from([event]));
         seen.insert(event);
         while let Some(end) = ends.pop() {
-            let follower = self.followers.get(&end).unwrap_or(&end);
-            while !seen.contains(&end) && !seen.contains(follower) {
+            let mut is_behind = self.followers.contains(&(end, event));
+            while !is_behind && !seen.contains(&end) {
                 let Some(latest) = frontier.pop().filter(|&latest| latest > end) else {
                     return Some(end);
                 };
+                is_behind = self.followers.contains(&(end, latest));
                 frontier.extend(self.just_before(latest).filter(|&it| seen.insert(it)));
             }
-            self.followers.insert(end, event);
+            // Only a search that has gone some way is worth the memory.
+            if seen.len() > SHORT_SEARCH {
+                self.followers.insert((end, event));
+            }
         }
         None
     }
@@ -203,14 +210,13 @@ fn visit(
         others.for_each(|&other| conflict(start, other));
         start = cell.end;
         // A node that has written the bytes already conflicts with every other use of them.
-        let is_own = |it: &Use| (it.node, it.class) == (own.node, own.class);
         let has_written = cell.write.is_some_and(|it| it.node == own.node);
-        if has_written
-            || [cell.reads.last(), cell.atomics.last()]
-                .into_iter()
-                .flatten()
-                .any(is_own)
-        {
+        // A loop's turns are all one node, whose uses may be of several classes.
+        let is_repeat = |uses: &[Use]| {
+            let mut latest = uses.iter().rev().take_while(|it| it.node == own.node);
+            latest.any(|it| it.class == own.class)
+        };
+        if has_written || is_repeat(&cell.reads) || is_repeat(&cell.atomics) {
             continue;
         }
         is_new = true;
