@@ -21,8 +21,8 @@ const FENCES: usize = 16;
 
 struct Entry {
     span: Span,
-    /// What a single thread stored.
-    value: Option<u64>,
+    /// Which of the span's accesses may leave other values than they found, from bit 0 up.
+    changes: u32,
     /// The index of its warp's clock.
     clock: u32,
 }
@@ -30,6 +30,11 @@ struct Entry {
 impl Entry {
     fn warp(&self) -> usize {
         usize::from(self.span.thread / 32)
+    }
+
+    fn changes(&self, address: u64) -> bool {
+        let index = (address - self.span.start).checked_div(self.span.stride.into());
+        self.changes >> index.unwrap_or(0) & 1 != 0
     }
 }
 
@@ -47,13 +52,22 @@ pub struct BlockLog {
 impl BlockLog {
     /// Tells whether it is time for a check.
     #[inline]
-    pub fn add(&mut self, span: Span, value: Option<u64>) -> bool {
+    pub fn add(&mut self, span: Span, changes: u32) -> bool {
         let warp = usize::from(span.thread / 32);
         if span.usage.is_strong() {
             self.acquire(warp, FENCES);
         }
         let clock = self.current[warp];
-        self.entries.push(Entry { span, value, clock });
+        self.entries.push(Entry {
+            span,
+            changes,
+            clock,
+        });
+        self.is_full()
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
         self.entries.len() + 4 * self.clocks.len() > MAX_ENTRIES
     }
 
@@ -161,7 +175,8 @@ impl BlockLog {
         let entries = Vec::from_iter(entries.filter(|it| contested.touched_by(&it.span).is_some()));
         // Every access is aligned to its size.
         let unit = entries.iter().map(|it| it.span.bytes).min()?;
-        let mut history: FxHashMap<u64, Vec<&Entry>> = FxHashMap::default();
+        // With each, whether the bytes are still as it left them.
+        let mut history: FxHashMap<u64, Vec<(&Entry, bool)>> = FxHashMap::default();
         for entry in entries {
             let (usage, known) = (entry.span.usage, self.clock(entry.clock));
             for address in entry
@@ -170,24 +185,25 @@ impl BlockLog {
                 .flat_map(|range| range.step_by(unit.into()))
             {
                 let earlier = history.entry(address).or_default();
-                let races = |old: &&&Entry| {
+                if entry.changes(address) {
+                    earlier.iter_mut().for_each(|it| it.1 = false);
+                }
+                let races = |&&(old, is_intact): &&(&Entry, bool)| {
                     let (warp, old_usage) = (old.warp(), old.span.usage);
-                    // Warps that all store one value to a flag leave it the same in any order.
-                    let agree = old.value.is_some()
-                        && (old.value, old.span.bounds(), old_usage)
-                            == (entry.value, entry.span.bounds(), usage);
+                    // Warps that all store the same value leave it there in any order.
+                    let agree = is_intact && old_usage == usage;
                     warp != entry.warp()
                         && (usage.writes || old_usage.writes)
                         && !(usage.is_strong() && old_usage.is_strong())
                         && !agree
                         && known[warp] <= self.clock(old.clock)[warp]
                 };
-                if let Some(old) = earlier.iter().find(races) {
+                if let Some((old, _)) = earlier.iter().find(races) {
                     let byte = address..address + 1;
                     return Some([old.span.within(&byte)?, entry.span.within(&byte)?]);
                 }
-                earlier.retain(|old| (old.warp(), old.span.usage) != (entry.warp(), usage));
-                earlier.push(entry);
+                earlier.retain(|(old, _)| (old.warp(), old.span.usage) != (entry.warp(), usage));
+                earlier.push((entry, true));
             }
         }
         None

@@ -12,6 +12,20 @@ pub fn run(ptx: &str, kernel: &str, launch: Launch, words: usize) -> Result<Vec<
     stream.read(&out)
 }
 
+/// A module whose kernel `k` has this body, which finds its words at `%out`, its thread in
+/// `%thread` and its block in `%block`.
+pub fn module_with(functions: &str, body: &str) -> String {
+    format!(
+        ".version 7.8\n.target sm_90\n.address_size 64
+        {functions}
+        .entry k(.param .u64 out) {{
+            .reg .b64 %out, %at; .reg .b32 %thread, %block, %r<4>; .reg .pred %p;
+            ld.param.u64 %out, [out]; mov.u32 %thread, %tid.x; mov.u32 %block, %ctaid.x;
+            {body}
+        }}"
+    )
+}
+
 /// Asserts that a kernel gives these words, both optimized and in the debug build.
 #[track_caller]
 pub fn assert_gives(

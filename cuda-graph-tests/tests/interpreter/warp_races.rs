@@ -4,7 +4,7 @@ use cuda_graph::sys::CUresult;
 use cuda_graph::{Launch, Result};
 use cuda_graph_tests::{cases, host_driver};
 
-use crate::launch::run;
+use crate::launch::{module_with, run};
 use crate::messages::{assert_fails, assert_names_mistake, assert_says};
 
 fn two_warps(kernel: &str) -> Result<Vec<u32>> {
@@ -37,6 +37,14 @@ fn stores_of_different_values_race() {
     assert_names_mistake("disagree", "st.global");
 }
 
+fn stores_to_one_row_race_if_one_lane_disagrees() {
+    let body = "and.b32 %r0, %thread, 31; mad.wide.u32 %at, %r0, 4, %out;
+        setp.eq.u32 %p, %thread, 37; @%p mov.u32 %r0, 0; st.u32 [%at], %r0;";
+    let launch = || drop(run(&module_with("", body), "k", Launch::new(1, 64), 32).unwrap());
+    assert_eq!(host_driver::expecting_races(launch), 1);
+    assert_says(&["thread 5 of block 0", "thread 37 of block 0"]);
+}
+
 fn a_flag_with_no_fence_orders_nothing() {
     assert_races_with_itself("send_with_no_fence", "no barrier");
     assert_names_mistake("unfenced", "st.global");
@@ -67,6 +75,7 @@ cases![
     two_warps_race_in_shared_memory: HostDriver,
     two_warps_race_in_global_memory: HostDriver,
     stores_of_different_values_race: HostDriver,
+    stores_to_one_row_race_if_one_lane_disagrees: HostDriver,
     a_flag_with_no_fence_orders_nothing: HostDriver,
     a_read_only_load_races_with_a_store_of_its_launch_even_across_a_barrier: HostDriver,
     a_race_that_is_not_expected_is_a_fault: HostDriver + Isolated + Violations,

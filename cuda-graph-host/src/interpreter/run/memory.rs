@@ -10,7 +10,7 @@ use crate::interpreter::code::{
     WINDOW,
 };
 use crate::interpreter::registers::{Integer, Mask, Registers, Row, members};
-use crate::race::Span;
+use crate::race::{Span, Strength};
 use crate::types::CUresult;
 
 const ILLEGAL_ADDRESS: CUresult = CUresult::CUDA_ERROR_ILLEGAL_ADDRESS;
@@ -216,20 +216,21 @@ impl Running<'_, '_> {
             addresses[first..first + count]
                 .iter_mut()
                 .for_each(|it| *it = it.wrapping_add(shift));
-            self.note(path, access, run, start, stride)?;
+            self.note(path, access, run, (start, stride), &addresses)?;
             rest &= !run;
         }
         Ok(addresses)
     }
 
+    /// `hosts` has the checked address of each lane of `run`.
     #[inline(always)]
     fn note(
         &mut self,
         path: &Path,
         access: &Access,
         run: Mask,
-        start: u64,
-        stride: u64,
+        (start, stride): (u64, u64),
+        hosts: &Row,
     ) -> Outcome {
         let is_global = start & WINDOW == 0;
         let is_kept = is_global && self.machine.launch.keeps_global_accesses();
@@ -240,11 +241,18 @@ impl Running<'_, '_> {
         }
         let lane = run.trailing_zeros();
         let count = if stride == 0 { 1 } else { run.count_ones() };
-        let value = match access.values[..] {
-            [reg] if count == 1 && access.usage.writes => {
-                Some(self.registers(path.frame).row(reg)[lane as usize] & access.element.mask)
+        let changes = if !(is_logged && access.usage.writes) {
+            0
+        } else if access.usage.strength == Strength::Atomic {
+            Mask::MAX
+        } else {
+            // SAFETY: `locate` has checked that these lanes' bytes are live.
+            let lanes = unsafe { changing(&self.registers(path.frame), access, run, hosts) };
+            // Lanes with one address are one access.
+            match stride {
+                0 => (lanes != 0).into(),
+                _ => lanes >> lane,
             }
-            _ => None,
         };
         let span = Span {
             start,
@@ -265,7 +273,7 @@ impl Running<'_, '_> {
                 .block
                 .log
                 .as_mut()
-                .is_some_and(|log| log.add(span, value))
+                .is_some_and(|log| log.add(span, changes))
         {
             self.block.check(self.machine)?;
         }
@@ -364,6 +372,30 @@ fn generic_addresses(registers: &Registers<'_>, access: &Access) -> Row {
     };
     let bases = registers.row(access.base);
     std::array::from_fn(|lane| bases[lane].wrapping_add(access.offset) & kept | window)
+}
+
+/// Which of `lanes` are about to store what the memory does not hold already.
+///
+/// # Safety
+/// For each of `lanes`, `hosts` must have the address of as many readable bytes as `access` has.
+#[inline(always)]
+unsafe fn changing(registers: &Registers<'_>, access: &Access, lanes: Mask, hosts: &Row) -> Mask {
+    let mut changing = 0;
+    with_size(
+        access.element_bytes(),
+        #[inline(always)]
+        |bytes| {
+            for (index, &reg) in access.values.iter().enumerate() {
+                let (row, offset) = (registers.row(reg), (index * bytes) as u64);
+                for lane in members(lanes) {
+                    // SAFETY: the caller vouches for the address.
+                    let old = unsafe { read(hosts[lane] + offset, bytes) };
+                    changing |= Mask::from(old != row[lane] & access.element.mask) << lane;
+                }
+            }
+        },
+    );
+    changing
 }
 
 /// How many of the addresses, from the first, rise in equal steps that keep them aligned; and the step.
