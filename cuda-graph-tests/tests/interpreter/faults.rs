@@ -5,7 +5,7 @@ use cuda_graph::{Launch, Result};
 use cuda_graph_tests::cases;
 use kernels::MISTAKES;
 
-use crate::launch::run;
+use crate::launch::{module_with, run};
 use crate::messages::{assert_fails, assert_names_instruction, assert_names_mistake, assert_says};
 
 const ILLEGAL_ADDRESS: CUresult = CUresult::CUDA_ERROR_ILLEGAL_ADDRESS;
@@ -66,6 +66,24 @@ fn a_kernel_past_its_budget_of_steps_is_stopped() {
     let words = ["thread 0 of block 0", "5000 steps", "HOST_DRIVER_STEPS"];
     assert_stopped("count_slowly", Launch::new(1, 1), TIMEOUT, &words);
     assert_names_mistake("loop", "bra");
+}
+
+fn a_grid_past_the_budget_is_stopped_though_its_kernel_has_no_loop() {
+    let outcome = run(&module_with("", ""), "k", Launch::new(1 << 30, 1), 1);
+    assert_fails(outcome, TIMEOUT, &["5000 steps"]);
+}
+
+fn calls_that_need_more_local_memory_than_a_gpu_has_are_stopped() {
+    let function = ".func deep() { .local .b8 bytes[200000]; call deep; }";
+    let outcome = run(
+        &module_with(function, "call deep;"),
+        "k",
+        Launch::new(1, 1),
+        1,
+    );
+    let code = CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR;
+    // The budget would be spent long before 1,024 calls.
+    assert_fails(outcome, code, &["overflows its stack"]);
 }
 
 fn a_higher_budget_lets_the_same_kernel_end() -> Result<()> {
@@ -132,6 +150,10 @@ cases![
         HostDriver + Isolated + Violations,
     a_kernel_past_its_budget_of_steps_is_stopped:
         HostDriver + Env("HOST_DRIVER_STEPS", "5000") + Violations,
+    a_grid_past_the_budget_is_stopped_though_its_kernel_has_no_loop:
+        HostDriver + Env("HOST_DRIVER_STEPS", "5000") + Violations,
+    calls_that_need_more_local_memory_than_a_gpu_has_are_stopped:
+        HostDriver + Env("HOST_DRIVER_STEPS", "20") + Violations,
     a_higher_budget_lets_the_same_kernel_end: HostDriver + Env("HOST_DRIVER_STEPS", "500000"),
     a_trap_names_its_thread: HostDriver + Isolated,
     a_failed_assertion_gives_its_condition: HostDriver + Isolated,

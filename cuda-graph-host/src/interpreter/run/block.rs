@@ -149,6 +149,10 @@ impl Block {
                     }
                 }
             }
+            // Fences and barriers fill it too, even with no access between them.
+            if self.log.as_ref().is_some_and(BlockLog::is_full) {
+                self.check(machine)?;
+            }
         }
         if self.live == 0 {
             self.check(machine)

@@ -10,6 +10,8 @@ use crate::types::CUresult;
 
 /// A GPU's stack of 1 KiB allows far fewer.
 const MAX_DEPTH: usize = 1024;
+/// What a GPU lets a thread have of local memory, in all of its frames.
+const MAX_STACK_BYTES: u32 = 512 << 10;
 
 impl Running<'_, '_> {
     /// Grows the warp's registers and local memory to what a frame needs.
@@ -54,10 +56,6 @@ impl Running<'_, '_> {
 
     fn enter(&mut self, path: &mut Path, lanes: Mask, call: &Call, function: usize) -> Outcome {
         self.check_budget(path)?;
-        if path.callers.len() == MAX_DEPTH {
-            let (lane, cause) = (lanes.trailing_zeros() as usize, "overflows its stack");
-            return Err(self.fault(CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR, path, lane, cause));
-        }
         let functions = &self.program().functions;
         let (outer, caller) = (path.frame, &functions[path.frame.function as usize]);
         let inner = Frame {
@@ -65,6 +63,11 @@ impl Running<'_, '_> {
             first_row: outer.first_row + caller.registers,
             first_byte: (outer.first_byte + caller.frame_bytes).next_multiple_of(128),
         };
+        let bytes = inner.first_byte + functions[function].frame_bytes;
+        if path.callers.len() == MAX_DEPTH || bytes > MAX_STACK_BYTES {
+            let (lane, cause) = (lanes.trailing_zeros() as usize, "overflows its stack");
+            return Err(self.fault(CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR, path, lane, cause));
+        }
         self.make_room(inner);
         self.pass(
             lanes,

@@ -18,7 +18,9 @@ use std::ops::Range;
 
 use super::code::Program;
 use super::registers::Aligned;
-use crate::device::{MAX_BLOCKS_PER_MULTIPROCESSOR, MULTIPROCESSORS};
+use crate::device::{
+    MAX_BLOCKS_PER_MULTIPROCESSOR, MAX_THREADS_PER_MULTIPROCESSOR, MULTIPROCESSORS,
+};
 use crate::race::{Log, Span};
 use crate::types::CUresult;
 use block::Cluster;
@@ -137,6 +139,13 @@ impl Launch<'_> {
         std::array::from_fn(|axis| self.grid[axis] / self.cluster_size()[axis])
     }
 
+    /// How many have threads on the device at once. Each that has started keeps its registers.
+    fn resident_clusters(&self) -> usize {
+        let threads = self.block.iter().product::<u32>().next_multiple_of(32);
+        let each = MAX_BLOCKS_PER_MULTIPROCESSOR.min(MAX_THREADS_PER_MULTIPROCESSOR / threads);
+        (MULTIPROCESSORS * each / self.cluster_size().iter().product::<u32>()) as usize
+    }
+
     fn keeps_global_accesses(&self) -> bool {
         self.keeps_accesses || self.checks_races && self.program.has_noncoherent_loads
     }
@@ -154,7 +163,7 @@ impl Launch<'_> {
 impl Machine<'_> {
     fn run_grid(&mut self) -> Outcome {
         let count: u64 = self.launch.clusters().map(u64::from).iter().product();
-        let room = (MULTIPROCESSORS * MAX_BLOCKS_PER_MULTIPROCESSOR) as usize;
+        let room = self.launch.resident_clusters();
         let (mut unstarted, mut waiting) = (0..count, VecDeque::new());
         loop {
             let next = (waiting.len() < room).then(|| unstarted.next()).flatten();

@@ -11,8 +11,9 @@ pub struct Warp {
     pub live: Mask,
     /// The lanes that have run `griddepcontrol.wait`, or come after one that has.
     pub past_wait: Mask,
-    /// The phase of the cluster's barrier at which it last arrived.
+    /// The phase of the cluster's barrier at which it last arrived, and the lanes that did.
     pub cluster_phase: u32,
+    pub cluster_arrivals: Mask,
     /// How often it has looked at what others may change, since it last let them run.
     pub polls: u32,
     /// All but the one that is running.
@@ -94,6 +95,7 @@ impl Warp {
             live: lanes,
             past_wait: 0,
             cluster_phase: 0,
+            cluster_arrivals: 0,
             polls: 0,
             paths: vec![Path {
                 lanes,

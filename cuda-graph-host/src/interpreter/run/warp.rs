@@ -167,8 +167,9 @@ impl<'a> Running<'_, 'a> {
                     return Ok(());
                 }
                 Action::Return | Action::Exit => {
-                    self.warp.live &= !lanes;
-                    self.cluster.live_threads -= lanes.count_ones();
+                    // A grid can be too large to end, though its kernel has no loop.
+                    self.check_budget(path)?;
+                    self.end(lanes);
                     (path.lanes, path.step) = (path.lanes & !lanes, path.step + 1);
                     return Ok(());
                 }
@@ -193,8 +194,7 @@ impl<'a> Running<'_, 'a> {
                 }
                 Action::ClusterArrive => {
                     self.fence();
-                    self.warp.cluster_phase = self.cluster.phase;
-                    self.cluster.arrivals += lanes.count_ones();
+                    self.arrive_in_cluster(lanes);
                 }
                 Action::ClusterWait => {
                     if !self.is_cluster_complete() {
@@ -204,12 +204,16 @@ impl<'a> Running<'_, 'a> {
                     }
                     self.fence();
                 }
-                Action::Fence => self.fence(),
+                Action::Fence => {
+                    self.warp.polls += 1;
+                    self.fence();
+                }
                 Action::Wait => {
                     self.warp.past_wait |= lanes;
                     self.machine.has_waited = true;
                 }
                 Action::Sleep(time) => {
+                    self.warp.polls += 1;
                     let time = self.registers(frame).row(*time)[first] as u32;
                     self.machine.scratch.clock += u64::from(time);
                 }
@@ -247,6 +251,23 @@ impl<'a> Running<'_, 'a> {
         if let Some(log) = &mut self.block.log {
             log.fence(self.warp.index as usize);
         }
+    }
+
+    fn end(&mut self, lanes: Mask) {
+        self.warp.live &= !lanes;
+        self.cluster.live_threads -= lanes.count_ones();
+        // The barrier no longer waits for them, so their arrival must not stand for another's.
+        if self.warp.cluster_phase == self.cluster.phase {
+            self.cluster.arrivals -= (self.warp.cluster_arrivals & lanes).count_ones();
+        }
+    }
+
+    fn arrive_in_cluster(&mut self, lanes: Mask) {
+        if self.warp.cluster_phase != self.cluster.phase {
+            (self.warp.cluster_phase, self.warp.cluster_arrivals) = (self.cluster.phase, 0);
+        }
+        self.warp.cluster_arrivals |= lanes;
+        self.cluster.arrivals += lanes.count_ones();
     }
 
     fn is_cluster_complete(&mut self) -> bool {
