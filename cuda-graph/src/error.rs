@@ -41,6 +41,8 @@ pub enum ErrorKind {
     Driver,
     /// An error from the caller's code: see [`Error::other`].
     Other,
+    /// Memory that a [lifted](crate::Graph::lift) graph uses has been freed. Nothing was launched.
+    MemoryFreed,
 }
 
 /// An error that names what was tried, why it failed and, if the driver refused, its call and code.

@@ -40,6 +40,7 @@
 //! | find the fastest plan by timing several | [`Graph::tune`] |
 //! | find races, and see or time a graph | [`Graph::validate`], [`Graph::to_dot`], [`Graph::profile`] |
 //! | record cuBLAS or another library | [`Foreign`] |
+//! | optimize what other libraries recorded | [`Graph::lift`], [`Lift`] |
 //! | cache a graph for each shape, pad batches, and `await` | [`engine`] |
 //! | test that a graph gives what its step gives eagerly | [`ReplayCheck`] |
 //!
@@ -102,8 +103,8 @@ pub use cudarc::CudarcExt;
 pub use error::{BoxError, Error, ErrorKind, Rejected, Result};
 pub use exec::{GraphExec, InstantiateOptions, LazyExec, TuneOptions, Update};
 pub use graph::{
-    CaptureMode, EnqueueExt, Foreign, ForeignOutput, Fork, Graph, GraphCapture, GraphId, LoopLimit,
-    Predicate, Scope, TriedPlan, TuneReport,
+    CaptureMode, EnqueueExt, Foreign, ForeignOutput, Fork, Graph, GraphCapture, GraphId, Lift,
+    LiftReport, LoopLimit, Predicate, Scope, TriedPlan, TuneReport, Writes,
 };
 pub use inspect::{
     Difference, Edge, EdgeCause, Finding, FindingKind, Node, OptimizeReport, Profile, ReplayCheck,

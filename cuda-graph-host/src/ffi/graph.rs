@@ -11,9 +11,9 @@ use crate::handle::Handle;
 use crate::memory::transfer::{Place, Region};
 use crate::status::{INVALID_VALUE, Outcome, require};
 use crate::types::{
-    CUDA_KERNEL_NODE_PARAMS, CUDA_MEM_ALLOC_NODE_PARAMS, CUDA_MEMCPY3D, CUgraphNodeType, CUhostFn,
-    CUlaunchAttributeID, CUlaunchAttributeValue, CUmemAllocationType, CUmemLocationType,
-    CUmemorytype, CUresult,
+    CUDA_KERNEL_NODE_PARAMS, CUDA_MEM_ALLOC_NODE_PARAMS, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS,
+    CUgraphNodeType, CUhostFn, CUlaunchAttributeID, CUlaunchAttributeValue, CUmemAllocationType,
+    CUmemLocationType, CUmemorytype, CUresult,
 };
 use crate::work::{Action, Callback};
 
@@ -277,6 +277,26 @@ extern "C" fn cuGraphMemcpyNodeGetParams(node: Handle, copy: Out<CUDA_MEMCPY3D>)
             Height: transfer.extent.rows,
             Depth: 1,
             ..CUDA_MEMCPY3D::default()
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphMemsetNodeGetParams(
+    node: Handle,
+    fill: Out<CUDA_MEMSET_NODE_PARAMS>,
+) -> CUresult {
+    read_node("cuGraphMemsetNodeGetParams", node, fill, |_, kind| {
+        let NodeKind::Action(Action::Fill(fill)) = kind else {
+            return None;
+        };
+        Some(CUDA_MEMSET_NODE_PARAMS {
+            dst: fill.region.end.address as u64,
+            pitch: fill.region.end.pitch,
+            value: fill.value,
+            elementSize: fill.element_bytes as u32,
+            width: fill.extent.row_bytes / fill.element_bytes,
+            height: fill.extent.rows,
         })
     })
 }

@@ -165,6 +165,12 @@ extern "C" fn cuFuncGetModule(module: Out<Handle>, function: Handle) -> CUresult
     query("cuFuncGetModule").run(|driver| module.set(driver.functions.get(function)?.module))
 }
 
+/// There are no libraries here, so no handle names a kernel of one.
+#[unsafe(no_mangle)]
+extern "C" fn cuKernelGetFunction(_function: Out<Handle>, _kernel: Handle) -> CUresult {
+    query("cuKernelGetFunction").run(|_| Err(CUresult::CUDA_ERROR_INVALID_HANDLE))
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuFuncLoad(function: Handle) -> CUresult {
     call("cuFuncLoad").run(|driver| {

@@ -207,7 +207,7 @@ pub struct Fill {
     pub region: Region,
     pub extent: Extent,
     pub element_bytes: usize,
-    value: u32,
+    pub value: u32,
 }
 
 impl Fill {

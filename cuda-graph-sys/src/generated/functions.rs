@@ -56,6 +56,7 @@ driver_functions! {
         hmod: CUmodule,
         name: *const ::libc::c_char,
     ) -> CUresult;
+    pub fn cuKernelGetFunction(pFunc: *mut CUfunction, kernel: CUkernel) -> CUresult;
     pub fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) -> CUresult;
     pub fn cuMemAlloc_v2(dptr: *mut CUdeviceptr, bytesize: usize) -> CUresult;
     pub fn cuMemFree_v2(dptr: CUdeviceptr) -> CUresult;
@@ -328,6 +329,10 @@ driver_functions! {
         numDependencies: usize,
         memsetParams: *const CUDA_MEMSET_NODE_PARAMS,
         ctx: CUcontext,
+    ) -> CUresult;
+    pub fn cuGraphMemsetNodeGetParams(
+        hNode: CUgraphNode,
+        nodeParams: *mut CUDA_MEMSET_NODE_PARAMS,
     ) -> CUresult;
     pub fn cuGraphAddHostNode(
         phGraphNode: *mut CUgraphNode,

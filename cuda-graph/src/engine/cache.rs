@@ -6,13 +6,13 @@ use std::hash::Hash;
 
 use super::capture::GraphMemoryShare;
 use super::history::History;
-use super::step::Arena;
+use super::step::{Arena, Taken};
 use super::table::{Entry, Table};
 use super::{CacheOptions, CacheStats, Phase, Step, invalid, refuse_capturing};
 use crate::util::{Attempt, span};
 use crate::{
-    Context, Enqueue, Error, ErrorKind, Event, Graph, Op, OptimizeReport, Result, StreamHandle,
-    TuneReport,
+    Buffer, Context, Enqueue, Error, ErrorKind, Event, Graph, Lift, Op, OptimizeReport, Result,
+    StreamHandle, TuneReport,
 };
 
 /// A step as the cache calls it.
@@ -54,6 +54,9 @@ pub struct GraphCache<K, O = ()> {
     pub(super) table: Table<K, O>,
     pub(super) history: History<K>,
     pub(super) arena: Arena,
+    pub(super) lift: Option<Lift>,
+    /// The arena of the lifted graphs.
+    pub(super) temporaries: Option<Buffer<u8>>,
     pub(super) graph_memory: GraphMemoryShare,
     pub(super) options: CacheOptions,
     /// Only the counts of events are kept up to date.
@@ -84,6 +87,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
                 table: Table::new(),
                 history: History::new(options.max_graphs),
                 arena: Arena::new(options.scratch_bytes),
+                lift: None,
+                temporaries: None,
                 graph_memory: GraphMemoryShare::new(context)?,
                 options,
                 counts: CacheStats::default(),
@@ -130,13 +135,15 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     {
         self.move_to(stream).cannot("run a cached step")?;
         let bucket = self.bucket(batch);
-        let Some(slot) = self.table.find(key, bucket) else {
-            return self.miss(stream, &key.to_owned(), bucket, &mut step);
-        };
-        let entry = self.table.touch(slot);
-        entry.launch(stream)?;
-        self.counts.hits += 1;
-        Ok(&entry.output)
+        if let Some(slot) = self.table.find(key, bucket) {
+            let launched = self.table.touch(slot).launch(stream);
+            if !self.drop_if_stale(slot, &launched) {
+                launched?;
+                self.counts.hits += 1;
+                return Ok(&self.table.touch(slot).output);
+            }
+        }
+        self.miss(stream, &key.to_owned(), bucket, &mut step)
     }
 
     #[cold]
@@ -204,13 +211,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             return Err(invalid(message));
         }
         for &bucket in &buckets {
-            // The count is ours, since a key that is unequal to itself never gets warm.
-            for _ in 0..self.options.warm_ups {
-                if self.contains(key, bucket) || !self.needs_warm_up(key, bucket) {
-                    break;
-                }
-                self.warm_up(stream, key, bucket, &mut step)?;
-            }
+            self.warm_up_fully(stream, key, bucket, &mut step)?;
         }
         for bucket in buckets {
             if !self.contains(key, bucket)
@@ -314,12 +315,9 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         entry.exec.tune_report().ok_or_else(reason)
     }
 
-    fn entry(&self, slot: Option<usize>) -> Result<&Entry<K, O>> {
-        slot.and_then(|slot| self.table.entry(slot)).ok_or_else(|| {
-            invalid(
-                "the cache has no graph for this key and batch; if it is warm, `fallback_reason` tells why",
-            )
-        })
+    pub(super) fn entry(&self, slot: Option<usize>) -> Result<&Entry<K, O>> {
+        slot.and_then(|slot| self.table.entry(slot))
+            .ok_or_else(super::no_entry)
     }
 
     /// Forgets `key` in every bucket, as is needed when its step comes to use other buffers, and
@@ -335,13 +333,13 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         self.table.remove_where(|entry| entry.key.borrow() == key)
     }
 
-    /// Forgets every key, and lets go of the scratch arena and the stream. Queued launches still
+    /// Forgets every key, and lets go of the arenas and the stream. Queued launches still
     /// complete, and the counts go on.
     pub fn clear(&mut self) {
         self.history.forget_where(|_| true);
         self.table = Table::new();
         self.arena = Arena::new(self.options.scratch_bytes);
-        self.eager_output = None;
+        (self.temporaries, self.eager_output) = (None, None);
         // This is the way out when the stream cannot be followed, so a refusal is no error.
         if let Some(mut earlier) = self.stream.take().filter(|it| refuse_capturing(it).is_ok()) {
             let _ = earlier.enqueue(Op::record(&self.handover));
@@ -363,6 +361,24 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             && self.history.touch(key, bucket).warm_ups < self.options.warm_ups
     }
 
+    /// Runs the warm-ups that a step with no graph still needs.
+    pub(super) fn warm_up_fully(
+        &mut self,
+        stream: &StreamHandle,
+        key: &K,
+        bucket: usize,
+        step: &mut StepFn<'_, O>,
+    ) -> Result<()> {
+        // The count is ours, since a key that is unequal to itself never gets warm.
+        for _ in 0..self.options.warm_ups {
+            if self.contains(key, bucket) || !self.needs_warm_up(key, bucket) {
+                break;
+            }
+            self.warm_up(stream, key, bucket, step)?;
+        }
+        Ok(())
+    }
+
     fn warm_up(
         &mut self,
         stream: &StreamHandle,
@@ -371,7 +387,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         step: &mut StepFn<'_, O>,
     ) -> Result<O> {
         span!("cache_warm_up", bucket);
-        let (output, scratch) = self.call(stream, Phase::WarmUp, bucket, step)?;
+        let (output, Taken { scratch, .. }) = self.call(stream, Phase::WarmUp, bucket, step)?;
         self.history.touch(key, bucket).warm_ups += 1;
         self.counts.warm_ups += 1;
         // Scratch above the cap is for the capture to report.
@@ -381,7 +397,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         Ok(output)
     }
 
-    fn capture_unless_failed(
+    pub(super) fn capture_unless_failed(
         &mut self,
         stream: &StreamHandle,
         key: &K,
@@ -403,23 +419,23 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         }
     }
 
-    /// Calls the step, and gives its output and the bytes of scratch that it took.
+    /// Calls the step, and gives its output and the bytes that it asked for.
     pub(super) fn call(
         &mut self,
         stream: &StreamHandle,
         phase: Phase,
         bucket: usize,
         step: &mut StepFn<'_, O>,
-    ) -> Result<(O, usize)> {
+    ) -> Result<(O, Taken)> {
         let mut call = Step {
             context: &self.context,
             arena: &mut self.arena,
             phase,
             bucket,
-            needed: 0,
+            taken: Taken::default(),
         };
         let output = crate::with_current_stream(stream, || step(&mut stream.clone(), &mut call))?;
-        Ok((output, call.needed))
+        Ok((output, call.taken))
     }
 }
 

@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::mem;
 
 use super::cache::StepFn;
-use super::step::Arena;
+use super::step::{Arena, Taken};
 use super::table::Entry;
 use super::{GraphCache, Phase, invalid};
 use crate::util::span;
@@ -66,7 +66,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         span!("cache_capture", bucket);
         let (mut may_shrink, mut is_cold) = (true, self.options.warm_ups == 0);
         let entry = loop {
-            let (graph, output, scratch) = self.record(stream, key, bucket, step)?;
+            let (graph, output, Taken { scratch, cost }) =
+                self.record(stream, key, bucket, step)?;
             let nodes = graph.nodes();
             let in_place = nodes.iter().filter(|node| node.is_in_place()).count();
             // Optimizing takes long, and is wasted on a graph whose own ops are too many.
@@ -76,11 +77,17 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             if mem::take(&mut is_cold) && reset.is_some() {
                 continue;
             }
+            let (graph, unlifted) = self.lifted(stream, graph, None)?;
+            if let Some(first) = graph.lift_report().filter(|_| self.options.record_twice) {
+                let (second, _output, _) = self.record(stream, key, bucket, step)?;
+                self.check_repeats(stream, first, second)?;
+            }
+            let may_allocate = in_place > 0 && graph.lift_report().is_none();
             let (graph, unoptimized) = self.optimize(graph)?;
             let validation = graph.validate_with(self.options.instantiate);
             check_replayable(&validation)?;
             let resets = reset.as_ref().map_or(0, |it| it.nodes().len());
-            let node_bytes = (validation.op_count() + resets) * NODE_BYTES;
+            let node_bytes = (validation.op_count() + resets) * NODE_BYTES + cost;
             if let Err(error) = self.check_fits(self.arena.bytes.saturating_add(node_bytes)) {
                 // Another step may have left the arena too large for any graph to fit beside it.
                 let needed = scratch.max(self.options.scratch_bytes);
@@ -100,14 +107,16 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
                 reset: reset.map(Graph::instantiate).transpose()?.map(Box::new),
                 unoptimized,
                 untuned,
+                unlifted,
                 output,
                 key: key.clone(),
                 bucket,
                 node_bytes,
                 uses_scratch: scratch > 0,
-                may_allocate: in_place > 0,
+                may_allocate,
             };
         };
+        self.adopt_temporaries(&entry)?;
         if let Err(error) = self.make_room(stream, &entry) {
             if entry.may_allocate {
                 // The driver would keep what it has mapped for the refused graph.
@@ -149,14 +158,14 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         }
     }
 
-    /// A graph whose scratch is all in the arena, the step's output, and the bytes of that scratch.
+    /// A graph whose scratch is all in the arena, the step's output, and the bytes that it took.
     fn record(
         &mut self,
         stream: &StreamHandle,
         key: &K,
         bucket: usize,
         step: &mut StepFn<'_, O>,
-    ) -> Result<(Graph, O, usize)> {
+    ) -> Result<(Graph, O, Taken)> {
         for _ in 0..2 {
             // Made during the capture, the arena would look like state of the step's own.
             if self.arena.bytes > 0 {
@@ -169,12 +178,12 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             if (ended.as_ref()).is_err_and(|error| error.kind() == ErrorKind::CaptureBroken) {
                 self.history.touch(key, bucket).note_break();
             }
-            let ((output, scratch), graph) = (called?, ended?);
-            if scratch <= self.arena.bytes {
-                return Ok((graph, output, scratch));
+            let ((output, taken), graph) = (called?, ended?);
+            if taken.scratch <= self.arena.bytes {
+                return Ok((graph, output, taken));
             }
-            self.check_fits(scratch)?;
-            self.resize_arena(scratch);
+            self.check_fits(taken.scratch)?;
+            self.resize_arena(taken.scratch);
         }
         Err(invalid("it takes more scratch each time that it is called"))
     }
@@ -208,6 +217,10 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             if !evicted {
                 break;
             }
+        }
+        // With no graph left, the arena that earlier ones needed may be all that is in the way.
+        if self.table.len() == 0 && new.exec.lift_report().is_none_or(|it| it.arena().is_none()) {
+            self.temporaries = None;
         }
         self.check_fits(self.bytes_with(Some(new)))
     }
@@ -244,7 +257,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// The bytes that the cache answers for, if it also held `new`.
     pub(super) fn bytes_with(&self, new: Option<&Entry<K, O>>) -> usize {
         let nodes = self.table.node_bytes() + new.map_or(0, |entry| entry.node_bytes);
-        let graphs = nodes + self.graph_memory_with(new);
+        let graphs = nodes + self.graph_memory_with(new) + self.temporary_bytes();
         self.arena.bytes.saturating_add(graphs)
     }
 
@@ -255,7 +268,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         }
     }
 
-    fn check_fits(&self, bytes: usize) -> Result<()> {
+    pub(super) fn check_fits(&self, bytes: usize) -> Result<()> {
         let cap = self.options.max_bytes;
         if bytes > cap {
             let message = format_args!("it needs {bytes} bytes, but `max_bytes` is {cap}");

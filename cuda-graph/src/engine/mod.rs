@@ -12,8 +12,10 @@
 mod cache;
 mod capture;
 mod completion;
+mod entries;
 mod history;
 mod input;
+mod lifting;
 mod options;
 mod ring;
 mod stats;
@@ -22,6 +24,7 @@ mod table;
 
 pub use cache::GraphCache;
 pub use completion::Completion;
+pub use entries::CacheEntry;
 pub use input::PaddedInput;
 pub use options::CacheOptions;
 pub use ring::InputRing;
@@ -36,6 +39,12 @@ fn refuse_capturing(stream: &StreamHandle) -> Result<()> {
         true => Err(Error::new(ErrorKind::Capturing, "the stream is capturing")),
         false => Ok(()),
     }
+}
+
+fn no_entry() -> Error {
+    invalid(
+        "the cache has no graph for this key and batch; if it is warm, `fallback_reason` tells why",
+    )
 }
 
 fn invalid(message: impl std::fmt::Display) -> Error {

@@ -14,6 +14,7 @@ pub struct CacheOptions {
     pub(super) max_bytes: usize,
     pub(super) scratch_bytes: usize,
     pub(super) fallback: bool,
+    pub(super) record_twice: bool,
     pub(super) capture_mode: CaptureMode,
     pub(super) optimize: Option<OptimizeOptions>,
     pub(super) tune: Option<TuneOptions>,
@@ -29,6 +30,7 @@ impl Default for CacheOptions {
             max_bytes: usize::MAX,
             scratch_bytes: 0,
             fallback: true,
+            record_twice: false,
             capture_mode: CaptureMode::default(),
             optimize: None,
             tune: None,
@@ -87,6 +89,17 @@ impl CacheOptions {
     /// a step that changes state on the host, since a fallback calls it a second time.
     pub fn fallback(self, fallback: bool) -> Self {
         Self { fallback, ..self }
+    }
+
+    /// Whether a cache that [lifts](super::GraphCache::lift) records each step twice, to catch one
+    /// that keeps a position on the host. The capture then fails if the two
+    /// [differ](crate::LiftReport::difference), or cannot be lifted. Buffers that the step makes at
+    /// each call count as a difference.
+    pub fn record_twice(self, record_twice: bool) -> Self {
+        Self {
+            record_twice,
+            ..self
+        }
     }
 
     /// The mode of the captures.

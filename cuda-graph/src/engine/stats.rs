@@ -29,7 +29,8 @@ impl CacheStats {
         self.captures
     }
 
-    /// Graphs that were dropped to stay under a cap, or because the scratch arena grew.
+    /// Graphs that were dropped to stay under a cap, because an arena grew, or because their
+    /// memory was freed.
     pub fn evictions(&self) -> u64 {
         self.evictions
     }
@@ -44,8 +45,9 @@ impl CacheStats {
         self.graphs
     }
 
-    /// The device memory that the cache answers for: the scratch arena, 2 KiB for each operation,
-    /// which the driver takes, and the driver's [graph memory](crate::Context::graph_memory).
+    /// The device memory that the cache answers for: its arenas, the steps'
+    /// [costs](super::Step::cost), 2 KiB for each operation, which the driver takes, and
+    /// the driver's [graph memory](crate::Context::graph_memory).
     ///
     /// The driver reports graph memory only for the whole device. So while any cached graph has
     /// opaque foreign work, all that it has grown by since the cache was made counts, as of the

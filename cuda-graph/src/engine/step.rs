@@ -50,8 +50,15 @@ pub struct Step<'a> {
     pub(super) arena: &'a mut Arena,
     pub(super) phase: Phase,
     pub(super) bucket: usize,
-    /// How large an arena the calls of `scratch` so far need.
-    pub(super) needed: usize,
+    pub(super) taken: Taken,
+}
+
+/// The bytes that a call of a step has asked for so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Taken {
+    /// How large an arena its calls of `scratch` need.
+    pub(super) scratch: usize,
+    pub(super) cost: usize,
 }
 
 impl Step<'_> {
@@ -80,11 +87,22 @@ impl Step<'_> {
             .cannot(format_args!("take {len} elements of scratch"))
     }
 
+    /// Adds `bytes` to what this step's graph counts towards
+    /// [`max_bytes`](super::CacheOptions::max_bytes), as for memory that its output holds.
+    pub fn cost(&mut self, bytes: usize) {
+        /// More than any device has, and so little that sums of costs cannot overflow.
+        const MOST: usize = usize::MAX >> 20;
+        self.taken.cost = self.taken.cost.saturating_add(bytes).min(MOST);
+    }
+
     fn take<T: Pod>(&mut self, len: usize) -> Result<Buffer<T>> {
         if len == 0 || size_of::<T>() == 0 {
             return self.context.buffer_zeroed(len);
         }
-        let start = self.needed.next_multiple_of(ALIGNMENT.max(align_of::<T>()));
+        let start = self
+            .taken
+            .scratch
+            .next_multiple_of(ALIGNMENT.max(align_of::<T>()));
         let end = len
             .checked_mul(size_of::<T>())
             .and_then(|bytes| bytes.checked_add(start))
@@ -95,7 +113,7 @@ impl Step<'_> {
             // The arena cannot move under the slices already given out, so it grows after the step.
             self.context.buffer_zeroed(len)?
         };
-        self.needed = end;
+        self.taken.scratch = end;
         Ok(buffer)
     }
 }

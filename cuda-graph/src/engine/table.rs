@@ -15,9 +15,12 @@ pub(super) struct Entry<K, O> {
     pub(super) unoptimized: Option<Error>,
     /// Why the graph is not tuned, although the options ask for that.
     pub(super) untuned: Option<Error>,
+    /// Why the graph could not be lifted.
+    pub(super) unlifted: Option<Error>,
     pub(super) output: O,
     pub(super) key: K,
     pub(super) bucket: usize,
+    /// With the cost that the step gave.
     pub(super) node_bytes: usize,
     pub(super) uses_scratch: bool,
     /// Whether it has foreign work that could have allocation nodes.
@@ -147,7 +150,7 @@ impl<K, O> Table<K, O> {
         slot
     }
 
-    fn remove(&mut self, slot: usize) -> Option<Entry<K, O>> {
+    pub(super) fn remove(&mut self, slot: usize) -> Option<Entry<K, O>> {
         let Slot {
             entry,
             hash,

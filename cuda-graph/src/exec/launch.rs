@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use cuda_graph_sys::CUgraphExec;
 
 use crate::error::{Error, Result};
-use crate::graph::{Graph, GraphId};
+use crate::graph::{Graph, GraphId, LiftReport};
 use crate::lower::Lowered;
 use crate::op::Inherited;
 use crate::order::Territory;
@@ -124,7 +124,8 @@ impl GraphExec {
     /// # Errors
     ///
     /// The stream is capturing or of another context, the host has locked pinned memory that the
-    /// graph uses, the driver does not take values that were [set](Self::set), or the context is lost.
+    /// graph uses, a lifted graph's [memory is gone](Self::check_memory), the driver does not take
+    /// values that were [set](Self::set), or the context is lost.
     #[doc(alias = "cuGraphLaunch")]
     pub fn launch(&self, stream: &StreamHandle) -> Result<()> {
         self.submit(stream, self.claims.as_slice(), |launches, stream| {
@@ -196,6 +197,25 @@ impl GraphExec {
         let mut exec = exec.cannot("clone the exec")?;
         exec.ids = self.ids.clone();
         Ok(exec)
+    }
+
+    /// Checks that the memory of [lifted](Graph::lift) ops is still the same allocations, as each
+    /// launch does unless the [guard](crate::Lift::guard) is off.
+    ///
+    /// It sees only memory that has gone back to the driver: not what a library's own allocator
+    /// recycles, nor what an opaque kernel reaches through a stored pointer.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::MemoryFreed`](crate::ErrorKind::MemoryFreed), with the name of the first user.
+    pub fn check_memory(&self) -> Result<()> {
+        raw::refuse_in_callback()?;
+        self.graph.program.check_memory()
+    }
+
+    /// Like [`Graph::lift_report`].
+    pub fn lift_report(&self) -> Option<&LiftReport> {
+        self.graph.lift_report()
     }
 
     /// The id of the graph that this exec was made from.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use cuda_graph_sys::CUgraph;
 use uuid::Uuid;
 
-use super::{Recording, Scope, TuneReport};
+use super::{LiftReport, Recording, Scope, TuneReport};
 use crate::error::{Error, Result};
 use crate::lower::Lowered;
 use crate::op::{Captured, ForeignWork, Nested, Op, OpId, OpKind, Pending, Program, Work, limits};
@@ -64,6 +64,7 @@ pub struct Graph {
     pub(crate) plan: Plan,
     /// How the plan was chosen, if by timing.
     pub(crate) tuning: Option<Arc<TuneReport>>,
+    pub(crate) lifting: Option<Arc<LiftReport>>,
     pub(crate) id: GraphId,
     pub(crate) context: Context,
 }
@@ -86,6 +87,7 @@ impl Graph {
             program: Arc::new(program),
             plan: Plan::default(),
             tuning: None,
+            lifting: None,
             id: GraphId::new(),
             context: context.clone(),
         }
@@ -105,7 +107,7 @@ impl Graph {
     /// borrow one, pass a `cuGraphClone` of it. `owner` lives as long as the graph can run.
     ///
     /// Like all work recorded in place, it can be launched and updated as a whole, but not
-    /// optimized, cloned or extended.
+    /// optimized, cloned or extended until it is [lifted](Self::lift).
     ///
     /// # Safety
     ///
@@ -242,6 +244,7 @@ impl Graph {
             program: Arc::clone(&self.program),
             plan: self.plan.clone(),
             tuning: self.tuning.clone(),
+            lifting: self.lifting.clone(),
             id: self.id,
             context: self.context.clone(),
         }

@@ -72,6 +72,11 @@ impl Graph {
                 "the driver refuses {op} in a child graph"
             )));
         }
+        if !self.program.guards().is_empty() {
+            return Err(Error::unsupported(
+                "its guard against freed memory would not see the launches; turn `Lift::guard` off",
+            ));
+        }
         let uses_pinned = |op: &Op| {
             let mut pinned = false;
             op.own_spans(|span, _| pinned |= span.memory.is_guarded());

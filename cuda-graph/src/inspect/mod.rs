@@ -1,5 +1,6 @@
 //! Looking at graphs: their nodes, pictures, reports and profiles, and what is wrong with them.
 
+mod audit;
 mod carried;
 mod dot;
 mod nodes;

@@ -52,6 +52,7 @@ impl Graph {
         ) {
             timed.push(index, op, index.checked_sub(1).as_slice(), &[]);
         }
+        timed.guard = self.program.guard.clone();
         let exec = Self::from_program(&self.context, timed, None).instantiate()?;
         let mut samples = vec![Vec::new(); self.program.len()];
         for _ in 0..runs {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of};
 
-use super::{Difference, Finding, FindingKind, ReplayReport};
+use super::{Difference, Finding, FindingKind, ReplayReport, audit};
 use crate::error::{Error, Result};
 use crate::exec::InstantiateOptions;
-use crate::graph::{CaptureMode, Graph, Pointees, Recording, Scope, note_in_place};
+use crate::graph::{CaptureMode, Graph, Lift, Pointees, Recording, Scope, note_in_place};
 use crate::op::Op;
 use crate::optimize::OptimizeOptions;
 use crate::record::Enqueue;
@@ -52,6 +52,7 @@ pub struct ReplayCheck<'a> {
     watched: Vec<Box<dyn Watch + 'a>>,
     before_round: Box<Step<'a>>,
     optimize: Option<OptimizeOptions>,
+    lift: Option<Lift>,
 }
 
 impl<'a> ReplayCheck<'a> {
@@ -62,6 +63,7 @@ impl<'a> ReplayCheck<'a> {
             watched: Vec::new(),
             before_round: Box::new(|_, _| Ok(())),
             optimize: None,
+            lift: None,
         }
     }
 
@@ -86,6 +88,21 @@ impl<'a> ReplayCheck<'a> {
     /// so a clean report is no proof: run many rounds. Unless `options` set the lanes, it uses all.
     pub fn optimize(mut self, options: OptimizeOptions) -> Self {
         self.optimize = Some(options.widest());
+        self
+    }
+
+    /// [Lifts](Graph::lift) the graph, and first audits what was [vouched](Lift::vouch) for. With
+    /// round 0's input, it runs each such kernel alone, and warns of each allocation that the kernel
+    /// changes though it is taken to read it.
+    ///
+    /// It cannot see a write of the value that was there, or an access outside the arguments.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Graph::lift`], except that a vouched-for kernel may write more of what its arguments
+    /// point into. Such a graph is not launched, unless the audit misses that.
+    pub unsafe fn lift(mut self, known: &Lift) -> Self {
+        self.lift = Some(known.clone());
         self
     }
 
@@ -130,6 +147,11 @@ impl<'a> ReplayCheck<'a> {
         self.restore(&start)?;
         let (graph, mut pointees) = self.capture(step)?;
         let options = InstantiateOptions::new().auto_free(true);
+        let graph = match &self.lift {
+            // SAFETY: the promise that came with it.
+            Some(known) => unsafe { graph.lift(known) }?,
+            None => graph,
+        };
         // Only the optimized graph knows that its forks are trusted.
         let graph = match self.optimize.filter(|it| it.trust_forks) {
             Some(options) => graph.optimize_with(options)?,
@@ -151,6 +173,18 @@ impl<'a> ReplayCheck<'a> {
         let is_pageable = |finding: &Finding| finding.kind() == FindingKind::PageableCopy;
         if report.difference.is_some() || report.warnings.iter().any(is_pageable) {
             return Ok(report);
+        }
+        if graph
+            .lift_report()
+            .is_some_and(|it| !it.vouched().is_empty())
+        {
+            run_eagerly(&self.stream, &mut self.before_round, 0)?;
+            let findings = audit::run(&graph, &self.stream)?;
+            self.restore(&start)?;
+            if !findings.is_empty() {
+                report.warnings.extend(findings);
+                return Ok(report);
+            }
         }
 
         let graph = match self.optimize.filter(|_| !graph.plan.is_optimized()) {

@@ -46,7 +46,7 @@ pub enum FindingKind {
     /// written. Each run then starts from what the last one left, where an eager step would make it anew.
     BufferMadeWhileRecording,
     /// A warning: a kernel's PTX may write a buffer that its op only reads. The optimizer takes it to
-    /// be written.
+    /// be written. From a [replay check's audit](crate::ReplayCheck::lift): a kernel did write one.
     UndeclaredWrite,
     /// A warning: a kernel's PTX follows a pointer that is not among its arguments, and its op
     /// declares nothing more. The optimizer keeps it in its place.

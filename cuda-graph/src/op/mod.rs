@@ -26,4 +26,6 @@ pub use signature::{Arg, Condition, Dynamic, In, InOut, Nullable, Out, Param, Si
 pub(crate) use signature::{MAX_TYPED_ARGS, Value};
 pub(crate) use transfers::Transfers;
 pub use value::{Op, OpKind, Rows};
-pub(crate) use work::{Captured, Control, ForeignWork, Form, KernelCall, Nested, Pending, Work};
+pub(crate) use work::{
+    Captured, Control, Fill, ForeignWork, Form, KernelCall, Nested, Pending, Work,
+};

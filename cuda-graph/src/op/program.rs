@@ -8,7 +8,7 @@ use super::{Form, Op, Work};
 use crate::error::{Error, Result};
 use crate::order::Dag;
 use crate::raw::RawContext;
-use crate::resource::Companions;
+use crate::resource::{Companions, Guard};
 use crate::timeline::Claims;
 
 /// Names a recorded op, in its graph and in the execs made from it.
@@ -73,6 +73,8 @@ pub(crate) struct Program {
     /// wait for an internal event follows.
     pub(crate) meetings: BTreeSet<u32>,
     pub(crate) branches: Branches,
+    /// Watches the memory of lifted ops.
+    pub(crate) guard: Option<Arc<Guard>>,
 }
 
 /// How a program's foreign calls are sorted into branches, each of which has a stream of its own.
@@ -109,6 +111,7 @@ impl Program {
             requested: Dag::default(),
             meetings: BTreeSet::new(),
             branches: Branches::default(),
+            guard: None,
         }
     }
 
@@ -260,8 +263,38 @@ impl Program {
     pub(crate) fn claims(&self) -> Claims {
         let (mut all, mut claims) = (Vec::new(), Claims::default());
         self.ops().for_each(|op| op.claims(&mut all));
+        all.extend(self.guard.clone().map(|it| it as _));
         all.into_iter().for_each(|claim| claims.add(claim));
         claims
+    }
+
+    /// Its guard, and those of the child graphs in it.
+    pub(crate) fn guards(&self) -> Vec<&Guard> {
+        let mut all = Vec::from_iter(self.guard.as_deref());
+        for op in self.ops() {
+            op.walk(&mut |op| all.extend(op.bodies().iter().filter_map(|it| it.guard.as_deref())));
+        }
+        all
+    }
+
+    pub(crate) fn check_memory(&self) -> Result<()> {
+        self.guards().into_iter().try_for_each(Guard::check)
+    }
+
+    /// A copy in which `replace` gives the op for each index that was recorded in place.
+    pub(crate) fn with_in_place_replaced(
+        &self,
+        replace: &mut dyn FnMut(usize) -> Result<Op>,
+    ) -> Result<Self> {
+        let mut copy = self.clone();
+        for (index, (_, op)) in copy.nodes.iter_mut().enumerate() {
+            if op.form() == Form::InPlace {
+                *op = replace(index)?;
+                copy.inner_ops += op.size() - 1;
+            }
+        }
+        copy.in_place = None;
+        Ok(copy)
     }
 
     /// The first op that was recorded in place. With one, the program is in one driver graph only.
@@ -275,7 +308,7 @@ impl Program {
             None => Ok(()),
             Some(op) => Err(Error::unsupported(format_args!(
                 "{op} was recorded in place, and the driver cannot copy or rewire it; record it with \
-                 `foreign`, and declare its ranges or mark it opaque"
+                 `foreign`, and declare its ranges or mark it opaque; or use `Graph::lift`"
             ))),
         }
     }

@@ -361,11 +361,18 @@ impl Op {
         self.walk(&mut |op| match &op.work {
             Work::Host(callback) => all.push(callback.clone()),
             Work::Record(event) => all.push(event.as_claim()),
-            _ => op.own_spans(|span, _| {
-                if span.memory.is_guarded() {
-                    all.push(span.memory.clone());
-                }
-            }),
+            _ => {
+                all.extend(
+                    op.bodies()
+                        .iter()
+                        .filter_map(|it| Some(it.guard.clone()? as _)),
+                );
+                op.own_spans(|span, _| {
+                    if span.memory.is_guarded() {
+                        all.push(span.memory.clone());
+                    }
+                })
+            }
         });
     }
 }

@@ -154,7 +154,11 @@ impl<'a> Facts<'a> {
             .map_or(&[][..], |it| &it.variables);
         let holds = |source: &Source| match *source {
             Source::Parameter { index, .. } => match call.args.get(index).map(|arg| &arg.0) {
-                Some(Value::Memory { span, .. }) => test(&[whole(span)]),
+                Some(Value::Memory { span, .. }) => {
+                    // A lifted op declares all of the allocation that an argument points into.
+                    let around = |it: &&Touch| it.start < span.address && it.end == span.end();
+                    test(&[further.iter().find(around).map_or(whole(span), |it| *it)])
+                }
                 _ => test(&further),
             },
             Source::Variable(id) => test(

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use cuda_graph_ptx::analysis::Source;
-use cuda_graph_ptx::rewrite::edit::{Edit, Fixed, Wait};
+use cuda_graph_ptx::rewrite::edit::{Baked, Edit, Fixed, Wait};
 
 use super::plan::{Generated, Task, Tasks};
 use super::{Facts, Input};
-use crate::op::{Form, KernelCall, Op};
+use crate::op::{Form, KernelCall, Op, Value};
 use crate::resource::{Entry, Function, SpecialKernel};
 
 /// Each is compiled, so a plan has at most this many. Further launches run the general kernel.
@@ -85,7 +85,7 @@ fn edit_for<'o>(input: &Input<'_>, task: Task, op: &'o Op) -> Option<(&'o Kernel
             block: geometry.block,
             dynamic_shared: geometry.shared,
             values: values.map(|(index, bytes)| (index, bytes.into())).collect(),
-            tables: Vec::new(),
+            tables: tables(call).map(|(at, bytes)| (at, bytes.into())).collect(),
         }
     });
     let edit = Edit {
@@ -95,6 +95,15 @@ fn edit_for<'o>(input: &Input<'_>, task: Task, op: &'o Op) -> Option<(&'o Kernel
         fixed,
     };
     (edit.fixed.is_some() || matches!(edit.wait, Wait::Late { .. })).then_some((call, edit))
+}
+
+/// The arguments that are constant tables.
+fn tables(call: &KernelCall) -> impl Iterator<Item = (Source, &[u8])> {
+    let args = call.args.iter().enumerate();
+    args.filter_map(|(index, arg)| match &arg.0 {
+        Value::Memory { span, .. } => Some((Source::Parameter { index, offset: 0 }, span.table()?)),
+        _ => None,
+    })
 }
 
 /// The kernel's sources whose bytes no op of the graph may write.
@@ -110,6 +119,10 @@ impl Special {
         let agrees = |fixed: &Fixed| {
             let launch = (geometry.grid, geometry.block, geometry.shared);
             (!baked.geometry || launch == (fixed.grid, fixed.block, fixed.dynamic_shared))
+                && baked.tables.iter().all(|&source| {
+                    let old = fixed.tables.iter().find(|it| it.0 == source);
+                    tables(call).any(|new| new.0 == source && old.is_some_and(|it| it.1 == new.1))
+                })
                 && baked.values.iter().all(|field| {
                     let bytes = field.offset as usize..(field.offset + field.size) as usize;
                     let old = fixed.values.iter().find(|it| it.0 == field.index);
@@ -139,7 +152,7 @@ impl Special {
     /// Whether its kernel has a launch's numbers written into it.
     pub(crate) fn is_specialized(&self) -> bool {
         let kernel = self.kernel.get().and_then(Option::as_ref);
-        kernel.is_some_and(|it| it.baked.geometry || !it.baked.values.is_empty())
+        kernel.is_some_and(|it| it.baked != Baked::default())
     }
 
     pub(crate) fn waits_late(&self) -> bool {

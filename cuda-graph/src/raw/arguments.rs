@@ -22,7 +22,10 @@ impl RawNode {
         let mut words = Vec::new();
         if params.kernelParams.is_null() {
             // SAFETY: the node owns the list and the block that it names.
-            unsafe { push_packed(&mut words, params.extra) };
+            unsafe {
+                let (block, size) = packed_block(params.extra);
+                push_words(&mut words, block, size);
+            }
             return Ok(words);
         } else if params.func.is_null() {
             return Err(Error::unsupported("the driver names no function for it"));
@@ -43,10 +46,12 @@ impl RawNode {
     }
 }
 
+/// The block of packed arguments and its size, or null and 0.
+///
 /// # Safety
 ///
 /// `extra` is null, or a list of keys and values as `cuLaunchKernel` takes it.
-unsafe fn push_packed(words: &mut Vec<u64>, mut extra: *mut *mut c_void) {
+pub(super) unsafe fn packed_block(mut extra: *mut *mut c_void) -> (*const c_void, usize) {
     let (mut block, mut size) = (ptr::null_mut(), 0);
     // SAFETY: the caller's promise: each key before the end has its value.
     unsafe {
@@ -59,8 +64,8 @@ unsafe fn push_packed(words: &mut Vec<u64>, mut extra: *mut *mut c_void) {
             }
             extra = extra.add(2);
         }
-        push_words(words, block, size);
     }
+    (block, if block.is_null() { 0 } else { size })
 }
 
 /// # Safety
@@ -100,6 +105,11 @@ impl RawContext {
     /// The driver's id for the allocation that holds `address`, if any does. No id is used twice.
     pub(crate) fn allocation_id(&self, address: u64) -> Result<Option<u64>> {
         let _entered = self.enter()?;
+        Self::id_at(address)
+    }
+
+    /// Like [`Self::allocation_id`], with a context current.
+    pub(crate) fn id_at(address: u64) -> Result<Option<u64>> {
         let (attribute, mut id) = (CUpointer_attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID, 0u64);
         // SAFETY: the attribute is a 64-bit integer, and the driver only looks the address up.
         match unsafe { sys::cuPointerGetAttribute((&raw mut id).cast(), attribute, address) } {

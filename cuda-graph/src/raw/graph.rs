@@ -137,8 +137,8 @@ pub(crate) struct Census {
 /// The context must be current for its calls.
 #[derive(Clone, Copy)]
 pub(crate) struct GraphRef<'a> {
-    handle: CUgraph,
-    context: &'a RawContext,
+    pub(super) handle: CUgraph,
+    pub(super) context: &'a RawContext,
     _exclusive: PhantomData<&'a mut ()>,
 }
 

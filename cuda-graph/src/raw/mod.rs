@@ -13,6 +13,7 @@ mod graph;
 mod heap;
 mod library;
 mod module;
+mod readback;
 mod release;
 mod status;
 mod stream;
@@ -30,6 +31,7 @@ pub(crate) use heap::{Block, BlockKind, Heap};
 #[cfg(feature = "cudarc")]
 pub(crate) use library::Library;
 pub(crate) use module::RawModule;
+pub(crate) use readback::{KernelNode, NodeWork};
 pub(crate) use release::{OpenRecording, Owned, Owner, defer, drop_deferred};
 pub(crate) use stream::RawStream;
 

@@ -9,6 +9,7 @@ use cuda_graph_ptx::analysis::{Accesses, Analysis};
 use cuda_graph_ptx::rewrite::edit::{self, Edit, Edited, Field, Wait};
 use cuda_graph_ptx::rewrite::wait::{Refusal, Trigger, Verdict};
 
+use super::Opened;
 use super::jit::{Ptx, Text};
 use crate::error::{Error, Result};
 use crate::order::Touch;
@@ -23,7 +24,7 @@ pub(crate) struct Code {
     module: Option<RawModule>,
     _owner: Option<Owner>,
     heap: Arc<Heap>,
-    ptx: Option<Ptx>,
+    ptx: Option<Arc<Ptx>>,
     /// Whether other code has a handle, and so may set the attributes of a function at any time.
     exposed: AtomicBool,
     /// By name, so that each lookup of a kernel has the copies that were compiled for it.
@@ -36,18 +37,31 @@ impl Code {
             module: Some(module),
             _owner: None,
             heap: Arc::clone(heap),
-            ptx: ptx.map(Ptx::new),
+            ptx: ptx.map(Ptx::new).map(Arc::new),
             exposed: false.into(),
             functions: Mutex::default(),
         })
     }
 
     pub(crate) fn adopted(heap: &Arc<Heap>, owner: Owner, ptx: Option<String>) -> Arc<Self> {
+        Self::of_others(
+            heap,
+            owner,
+            ptx.map(|it| Arc::new(Ptx::new(Text::Plain(it)))),
+        )
+    }
+
+    /// For functions whose PTX is in `image`.
+    pub(crate) fn lifted(heap: &Arc<Heap>, owner: Owner, image: Option<&Arc<Opened>>) -> Arc<Self> {
+        Self::of_others(heap, owner, image.and_then(|it| it.ptx.clone()))
+    }
+
+    fn of_others(heap: &Arc<Heap>, owner: Owner, ptx: Option<Arc<Ptx>>) -> Arc<Self> {
         Arc::new(Self {
             module: None,
             _owner: Some(owner),
             heap: Arc::clone(heap),
-            ptx: ptx.map(Text::Plain).map(Ptx::new),
+            ptx,
             exposed: true.into(),
             functions: Mutex::default(),
         })

@@ -40,6 +40,11 @@ impl Ptx {
         }
     }
 
+    /// False only if the text is sure to define nothing of that name.
+    pub(super) fn may_hold(&self, name: &str) -> bool {
+        !matches!(&self.text, Text::Plain(text) if !text.contains(name))
+    }
+
     /// The text is unpacked and parsed when this is first asked for.
     pub(super) fn analysis(&self) -> Result<&Analysis, Refusal> {
         let analysis = self.analysis.get_or_init(|| match &self.text {

@@ -32,6 +32,8 @@ pub(crate) struct Memory {
     /// Done once other code has an address in it.
     pub(super) exposed: Once,
     pub(crate) label: OnceLock<String>,
+    /// Its bytes, if the user has promised that they never change.
+    pub(crate) table: OnceLock<Box<[u8]>>,
     pub(super) place: Place,
     /// The serial of the recording during which we made and filled it, or 0.
     pub(crate) made_in: u64,
@@ -43,6 +45,8 @@ pub(super) enum Place {
     Staging,
     /// Pinned memory that the user can lock.
     Pinned(Mutex<Gate>),
+    /// Pinned memory of other code, which we never touch on the host.
+    Foreign,
 }
 
 impl Memory {
@@ -105,6 +109,28 @@ impl Span {
         span
     }
 
+    /// Memory that a lifted op uses. Its own ops declare it, so it is not listed as exposed.
+    pub(crate) fn borrowed(
+        context: &Context,
+        owner: Owner,
+        address: u64,
+        bytes: usize,
+        on_host: bool,
+    ) -> Self {
+        let place = if on_host {
+            Place::Foreign
+        } else {
+            Place::Device
+        };
+        Self::new(context, None, Some(owner), address, bytes, place)
+    }
+
+    /// The bytes of a constant table, if this is all of one.
+    pub(crate) fn table(&self) -> Option<&[u8]> {
+        let table = self.memory.table.get()?;
+        (table.len() == self.bytes).then_some(table)
+    }
+
     fn new(
         context: &Context,
         block: Option<Block>,
@@ -124,6 +150,7 @@ impl Span {
             bytes,
             exposed: Once::new(),
             label: OnceLock::new(),
+            table: OnceLock::new(),
             place,
         };
         Self {

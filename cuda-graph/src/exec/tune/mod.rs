@@ -99,6 +99,7 @@ fn choose(
     context.check_owns("stream", stream.context().raw())?;
     // This refuses a stream that is capturing, and keeps earlier work out of the times.
     stream.synchronize()?;
+    program.check_memory()?;
 
     let effects = effects::of(program, optimize::touches(context, program)?);
     if !options.repeat_side_effects {

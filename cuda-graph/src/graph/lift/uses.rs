@@ -1,0 +1,351 @@
+//! What each step reads and writes.
+
+use std::fmt;
+use std::ptr;
+use std::sync::Arc;
+
+use cuda_graph_ptx::analysis::{Accesses, Source};
+
+use super::allocations::{Allocations, Life};
+use super::functions::Functions;
+use super::{Lift, LiftReport, Writes};
+use crate::error::{Error, ErrorKind, Result};
+use crate::raw::{Endpoint, KernelNode, NodeWork, Transfer};
+use crate::resource::Function;
+
+const WORD: usize = size_of::<u64>();
+
+/// A number in here that a kernel reaches memory through is an address, and no offset.
+const SURE_ADDRESSES: std::ops::Range<u64> = 1 << 33..1 << 57;
+
+/// An address in a step.
+#[derive(Clone, Copy)]
+pub(super) struct Pointer {
+    /// Which argument it is in. A copy's are its source and its destination.
+    pub(super) argument: usize,
+    /// Where it starts in that.
+    pub(super) offset: usize,
+    pub(super) address: u64,
+    /// The allocation that it points into, or just past.
+    pub(super) allocation: usize,
+    /// Another that ends where it points, and that it may mean as well.
+    pub(super) before: Option<usize>,
+    pub(super) writes: bool,
+}
+
+impl Pointer {
+    pub(super) fn allocations(&self) -> impl Iterator<Item = usize> {
+        [self.allocation].into_iter().chain(self.before)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Use {
+    pub(super) pointers: Vec<Pointer>,
+    pub(super) function: Option<Arc<Function>>,
+    pub(super) is_opaque: bool,
+    pub(super) is_vouched: bool,
+}
+
+impl Use {
+    pub(super) fn name(&self) -> String {
+        match (&self.function, self.pointers.len()) {
+            (Some(function), _) => format!("kernel `{}`", function.name),
+            (None, 1) => "a fill".into(),
+            (None, _) => "a copy".into(),
+        }
+    }
+}
+
+pub(super) struct Reader<'a> {
+    pub(super) known: &'a Lift,
+    pub(super) functions: Functions<'a>,
+    pub(super) allocations: Allocations<'a>,
+    pub(super) report: LiftReport,
+}
+
+impl Reader<'_> {
+    /// Steps must come in order.
+    pub(super) fn read(&mut self, step: u32, work: &NodeWork) -> Result<Use> {
+        let mut found = Use::default();
+        match work {
+            NodeWork::Empty => {}
+            &NodeWork::Allocate(address, bytes) => self.allocations.allocate(step, address, bytes),
+            &NodeWork::Free(address) => self.allocations.free(step, address)?,
+            NodeWork::Kernel(node) => found = self.kernel(node)?,
+            NodeWork::Copy(copy) => found.pointers = self.copy(copy)?,
+            NodeWork::Fill(fill) => {
+                let width = fill.width.saturating_mul(fill.elementSize as usize);
+                let bytes = extent(width, fill.height, fill.pitch);
+                found.pointers = vec![self.block("a fill", 0, fill.dst, bytes, true)?];
+            }
+        }
+        let is_fill = matches!(work, NodeWork::Fill(_));
+        for pointer in &found.pointers {
+            for allocation in pointer.allocations() {
+                (self.allocations).note_use(allocation, step, pointer.writes, is_fill);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Bytes that must lie in one allocation.
+    fn block(
+        &mut self,
+        what: &str,
+        argument: usize,
+        address: u64,
+        bytes: usize,
+        writes: bool,
+    ) -> Result<Pointer> {
+        let Some(allocation) = self.allocations.holding(address)? else {
+            return Err(Error::unsupported(format_args!(
+                "{what} uses {address:#x}, which is pageable host memory or has been freed; upload \
+                 before the capture, or use pinned memory"
+            )));
+        };
+        if bytes as u64 > self.allocations.all[allocation].end() - address {
+            return Err(Error::unsupported(format_args!(
+                "{what} of {bytes} bytes at {address:#x} runs past the end of its allocation; if \
+                 that is mapped in pieces, give all of it to `Lift::range`"
+            )));
+        }
+        Ok(Pointer {
+            argument,
+            offset: 0,
+            address,
+            allocation,
+            before: None,
+            writes,
+        })
+    }
+
+    fn copy(&mut self, copy: &Transfer) -> Result<Vec<Pointer>> {
+        let bytes = |end: Endpoint| extent(copy.width, copy.rows, end.pitch);
+        let from = self.block("a copy", 0, copy.from.address, bytes(copy.from), false)?;
+        let to = self.block("a copy", 1, copy.to.address, bytes(copy.to), true)?;
+        let is_on_host = |it: Pointer| self.allocations.all[it.allocation].is_on_host();
+        if is_on_host(from) && is_on_host(to) {
+            return Err(Error::unsupported(
+                "it copies from the host to the host; do that outside the capture",
+            ));
+        }
+        let words = if is_on_host(from) {
+            bytes(copy.from) / WORD
+        } else {
+            0
+        };
+        let source = ptr::with_exposed_provenance::<[u8; WORD]>(from.address as usize);
+        for index in 0..words {
+            // SAFETY: the driver has just said that these bytes are pinned memory, which by `lift`'s
+            // promise is not freed meanwhile. Its owner may write it, so the read is volatile.
+            let word = u64::from_ne_bytes(unsafe { source.add(index).read_volatile() });
+            if self.allocations.is_own(word) {
+                return Err(Error::unsupported(format_args!(
+                    "it uploads {word:#x}, the address of an allocation of its own, which then \
+                     cannot move; make that allocation before the capture"
+                )));
+            }
+        }
+        Ok(vec![from, to])
+    }
+
+    fn kernel(&mut self, node: &KernelNode) -> Result<Use> {
+        let (function, images) = self.functions.of(node)?;
+        let (name, mut pointers) = (&function.name, self.pointers(node)?);
+        let (mut why_opaque, mut is_vouched) = (None, false);
+        match (function.accesses(), self.known.vouch_for(name)) {
+            (
+                Some(Accesses {
+                    opaque: Some(why), ..
+                }),
+                _,
+            ) => why_opaque = Some(why.to_string()),
+            (Some(accesses), _) => {
+                if apply(accesses, node, name, &mut pointers)? {
+                    why_opaque = Some("it stores a pointer to memory".into());
+                }
+            }
+            (None, Some(writes)) => {
+                self.apply_vouch(writes, &mut pointers);
+                is_vouched = true;
+                note(&mut self.report.vouched, name);
+            }
+            (None, None) if images > 1 => {
+                why_opaque = Some(format!(
+                    "{images} images have its PTX; register only its own"
+                ));
+            }
+            (None, None) => {
+                why_opaque = Some(
+                    "no PTX that can be read has its name and parameters; give that to \
+                     `Lift::ptx`, or use `Lift::vouch`"
+                        .into(),
+                );
+            }
+        }
+        if let Some(why) = &why_opaque {
+            self.refuse_unaligned(node, name)?;
+            pointers.iter_mut().for_each(|it| it.writes = true);
+            note(
+                &mut self.report.opaque,
+                format_args!("kernel `{name}`: {why}"),
+            );
+        }
+        Ok(Use {
+            pointers,
+            function: Some(function),
+            is_opaque: why_opaque.is_some(),
+            is_vouched,
+        })
+    }
+
+    /// Each aligned word of the arguments that points into an allocation, or just past one.
+    fn pointers(&mut self, node: &KernelNode) -> Result<Vec<Pointer>> {
+        let (mut pointers, may_be_end) = (Vec::new(), !self.known.no_end_pointers);
+        for (argument, (start, bytes)) in node.arguments.iter().enumerate() {
+            for offset in (start.wrapping_neg() % WORD..bytes.len()).step_by(WORD) {
+                let Some(address) = word_at(bytes, offset) else {
+                    break;
+                };
+                let mut found = self.allocations.holding(address)?;
+                if found.is_none() && may_be_end {
+                    found = self.allocations.holding(address.wrapping_sub(1))?;
+                }
+                pointers.extend(found.map(|allocation| Pointer {
+                    argument,
+                    offset,
+                    address,
+                    allocation,
+                    before: None,
+                    writes: false,
+                }));
+            }
+        }
+        for index in 0..if may_be_end { pointers.len() } else { 0 } {
+            let (
+                Pointer {
+                    address,
+                    allocation,
+                    ..
+                },
+                all,
+            ) = (pointers[index], &self.allocations.all);
+            let mut given = pointers.iter().map(|it| it.allocation);
+            let Some(before) = given.find(|&it| it != allocation && all[it].end() == address)
+            else {
+                continue;
+            };
+            match (all[before].is_temporary(), all[allocation].is_temporary()) {
+                (true, true) => self.allocations.joined.push([before, allocation]),
+                (false, false) => {}
+                _ => {
+                    return Err(Error::unsupported(format_args!(
+                        "{address:#x} is the end of one allocation and the start of another, and \
+                         only one of them would move; if no argument is an end, set \
+                         `Lift::no_end_pointers`"
+                    )));
+                }
+            }
+            pointers[index].before = Some(before);
+        }
+        Ok(pointers)
+    }
+
+    fn apply_vouch(&self, writes: Writes, pointers: &mut [Pointer]) {
+        let all = &self.allocations.all;
+        let is_untouched = |it: usize| all[it].is_temporary() && all[it].users.is_empty();
+        let has_fresh = pointers.iter().any(|it| is_untouched(it.allocation));
+        for pointer in pointers {
+            let target = &all[pointer.allocation];
+            let is_workspace = matches!(
+                target.life,
+                Life::Older {
+                    is_workspace: true,
+                    ..
+                }
+            );
+            pointer.writes = is_workspace
+                || match writes {
+                    Writes::All => true,
+                    // cuBLAS clears a workspace with a fill, and then counts in it.
+                    Writes::Fresh => !has_fresh || target.is_temporary() && !target.has_data,
+                    Writes::Arguments(written) => written.contains(&pointer.argument),
+                };
+        }
+    }
+
+    /// An opaque kernel may put a pointer together from a packed struct, where none is patched.
+    fn refuse_unaligned(&self, node: &KernelNode, name: &str) -> Result<()> {
+        for (argument, (start, bytes)) in node.arguments.iter().enumerate() {
+            let offsets = (0..bytes.len()).filter(|offset| !(start + offset).is_multiple_of(WORD));
+            let mut words = offsets.filter_map(|offset| word_at(bytes, offset));
+            if words.any(|word| self.allocations.is_own(word)) {
+                return Err(Error::unsupported(format_args!(
+                    "argument {} of kernel `{name}` seems to hold the address of one of the graph's \
+                     allocations, out of alignment; make that allocation before the capture",
+                    argument + 1
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Marks what the PTX may write, and tells whether it may store one of the pointers.
+fn apply(
+    accesses: &Accesses,
+    node: &KernelNode,
+    name: &str,
+    pointers: &mut [Pointer],
+) -> Result<bool> {
+    let mut stores = false;
+    for access in &accesses.sources {
+        let Source::Parameter { index, offset } = access.source else {
+            continue;
+        };
+        let (place, writes) = ((index, offset as usize), access.writes || access.atomics);
+        if let Some(pointer) = pointers
+            .iter_mut()
+            .find(|it| (it.argument, it.offset) == place)
+        {
+            pointer.writes = writes;
+            stores |= access.stored;
+        } else if let Some(word) = node
+            .arguments
+            .get(index)
+            .and_then(|it| word_at(&it.1, place.1))
+            && (writes || access.reads)
+            && SURE_ADDRESSES.contains(&word)
+        {
+            let message = format_args!(
+                "argument {} of kernel `{name}` points at {word:#x}, where nothing is allocated; \
+                 keep all that the step uses alive, and capture it again",
+                index + 1
+            );
+            return Err(Error::new(ErrorKind::MemoryFreed, message));
+        }
+    }
+    Ok(stores)
+}
+
+fn word_at(bytes: &[u8], offset: usize) -> Option<u64> {
+    bytes
+        .get(offset..)?
+        .first_chunk()
+        .map(|it| u64::from_ne_bytes(*it))
+}
+
+/// From the first byte of some rows to just past their last.
+pub(super) fn extent(width: usize, rows: usize, pitch: usize) -> usize {
+    pitch
+        .saturating_mul(rows.saturating_sub(1))
+        .saturating_add(width)
+}
+
+fn note(list: &mut Vec<String>, entry: impl fmt::Display) {
+    let entry = entry.to_string();
+    if !list.contains(&entry) {
+        list.push(entry);
+    }
+}
