@@ -5,6 +5,7 @@
 
 mod engine;
 mod graphs;
+mod lifting;
 mod pieces;
 mod resources;
 mod sweep;
@@ -18,6 +19,7 @@ fn main() -> std::process::ExitCode {
         graphs::cases(),
         updates::cases(),
         tuning::cases(),
+        lifting::cases(),
         engine::cases(),
     ]);
     sweep::print_total();

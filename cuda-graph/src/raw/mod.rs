@@ -31,7 +31,7 @@ pub(crate) use heap::{Block, BlockKind, Heap};
 #[cfg(feature = "cudarc")]
 pub(crate) use library::Library;
 pub(crate) use module::RawModule;
-pub(crate) use readback::{KernelNode, NodeWork};
+pub(crate) use readback::{KernelNode, KnownMemory, NodeWork};
 pub(crate) use release::{OpenRecording, Owned, Owner, defer, drop_deferred};
 pub(crate) use stream::RawStream;
 

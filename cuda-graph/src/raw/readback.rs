@@ -99,9 +99,10 @@ impl GraphRef<'_> {
     ///
     /// `node` is of this graph, and is no child node. If it is a kernel, its module is loaded.
     pub(crate) unsafe fn read(self, node: RawNode) -> Result<NodeWork> {
-        let refuse = |what, cure| {
+        let refuse = |what| {
             Err(Error::unsupported(format_args!(
-                "it has {what}, which cannot be lifted; {cure}, or instantiate the graph as it is"
+                "it has {what}, which cannot be lifted; record that part in a `foreign` call of \
+                 its own, marked opaque, or instantiate the graph as it is"
             )))
         };
         // SAFETY: the caller's promise. Each call fits the node's type, and the outputs are valid.
@@ -116,7 +117,7 @@ impl GraphRef<'_> {
                     call!(cuGraphMemcpyNodeGetParams(node.get(), &mut params))?;
                     match transfer(&params) {
                         Some(transfer) => Ok(NodeWork::Copy(transfer)),
-                        None => refuse("a copy in three dimensions or of an array", APART),
+                        None => refuse("a copy in three dimensions or of an array"),
                     }
                 }
                 NodeType::CU_GRAPH_NODE_TYPE_MEMSET => {
@@ -127,30 +128,21 @@ impl GraphRef<'_> {
                 NodeType::CU_GRAPH_NODE_TYPE_MEM_ALLOC => {
                     let mut params = sys::CUDA_MEM_ALLOC_NODE_PARAMS::default();
                     call!(cuGraphMemAllocNodeGetParams(node.get(), &mut params))?;
-                    let is_ours = params.poolProps.location.id == self.context.device.handle;
-                    match is_ours && params.accessDescCount == 0 {
-                        true => Ok(NodeWork::Allocate(params.dptr, params.bytesize)),
-                        false => refuse(
-                            "an allocation that another device may use",
-                            "make that before the capture",
-                        ),
-                    }
+                    Ok(NodeWork::Allocate(params.dptr, params.bytesize))
                 }
                 NodeType::CU_GRAPH_NODE_TYPE_MEM_FREE => {
                     let mut address = 0;
                     call!(cuGraphMemFreeNodeGetParams(node.get(), &mut address))?;
                     Ok(NodeWork::Free(address))
                 }
-                NodeType::CU_GRAPH_NODE_TYPE_HOST => refuse("a host callback", APART),
+                NodeType::CU_GRAPH_NODE_TYPE_HOST => refuse("a host callback"),
                 NodeType::CU_GRAPH_NODE_TYPE_EVENT_RECORD
-                | NodeType::CU_GRAPH_NODE_TYPE_WAIT_EVENT => refuse("an event's node", APART),
-                _ => refuse("a conditional or another rare kind of node", APART),
+                | NodeType::CU_GRAPH_NODE_TYPE_WAIT_EVENT => refuse("an event's node"),
+                _ => refuse("a conditional or another rare kind of node"),
             }
         }
     }
 }
-
-const APART: &str = "record that part in a `foreign` call of its own, marked opaque";
 
 /// # Safety
 ///
@@ -175,7 +167,7 @@ unsafe fn read_kernel(context: &RawContext, node: RawNode) -> Result<KernelNode>
     // is read for its own id.
     unsafe {
         call!(cuGraphKernelNodeGetParams_v2(node.get(), &mut params))?;
-        if !params.ctx.is_null() && params.func.is_null() && params.ctx != context.handle() {
+        if !params.ctx.is_null() && params.ctx != context.handle() {
             return Err(Error::unsupported(
                 "it has a kernel of another context; lift a graph for each device",
             ));
@@ -318,7 +310,12 @@ impl RawContext {
                 )?;
             } else {
                 // For device memory, those attributes may tell of all that was reserved around it.
-                call!(cuMemGetAddressRange_v2(&mut start, &mut bytes, address))?;
+                match sys::cuMemGetAddressRange_v2(&mut start, &mut bytes, address) {
+                    CUresult::CUDA_ERROR_NOT_FOUND | CUresult::CUDA_ERROR_INVALID_VALUE => {
+                        return Ok(None);
+                    }
+                    status => check("cuMemGetAddressRange_v2", status)?,
+                }
             }
         }
         Ok(Some(KnownMemory {

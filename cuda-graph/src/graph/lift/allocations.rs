@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::options::{Lift, Listed};
 use crate::error::{Error, Result};
-use crate::raw::RawContext;
+use crate::raw::{KnownMemory, RawContext};
 
 /// The driver's allocations are aligned at least so, and libraries choose kernels by that.
 pub(super) const ALIGNMENT: usize = 256;
@@ -170,7 +170,9 @@ impl<'a> Allocations<'a> {
         if let Some(known) = listed.map_or_else(|| within(&self.older), |it| self.ranges[it].1) {
             return Ok(Some(known));
         }
-        let Some(memory) = self.context.memory_at(address)? else {
+        // What the driver has reserved around the graph's own allocations is not older memory.
+        let is_older = |it: &KnownMemory| !self.meets_own(it.address, it.address + it.bytes as u64);
+        let Some(memory) = self.context.memory_at(address)?.filter(is_older) else {
             return Ok(None);
         };
         let range = listed.map(|it| self.ranges[it].0);

@@ -2,6 +2,7 @@
 
 mod check;
 mod outline;
+mod placing;
 mod schedule;
 mod strides;
 mod territory;
