@@ -17,6 +17,8 @@ use crate::{Outcome, tuning};
 
 const ROUNDS: usize = 5;
 const LANES: &[usize] = &[1, 2, 4, 8, 12, 16, 32];
+/// How many execs of the tuned graph, and of the best cell, are averaged.
+const EXECS: usize = 6;
 /// For work that is one chain whatever the lanes.
 const ONE_LANE: &[usize] = &[1];
 
@@ -176,16 +178,26 @@ fn judge_tuned(
     best: OptimizeOptions,
 ) -> Outcome {
     let mut plain = rig.replay((name, "graph"), rig.capture(step)?)?;
-    let mut variants = [
-        rig.replay((name, "best cell"), rig.capture(step)?.optimize_with(best)?)?,
-        rig.replay(
-            (name, "tuned"),
-            tuning::tune(rig, name, rig.capture(step)?)?,
-        )?,
-    ];
-    compare(rig, step, &mut plain, &mut variants)?;
-    if let [cell, tuned] = &time(rig, &mut variants, 2 * ROUNDS)?[..] {
-        let ratio = tuned.median / cell.median;
+    let cell = rig.capture(step)?.optimize_with(best)?;
+    let tuned = tuning::tune(rig, name, rig.capture(step)?)?;
+    // Two execs of one plan that takes a few microseconds can differ by more than the target allows.
+    let mut variants = Vec::new();
+    for _ in 0..rig.size(EXECS, 1) {
+        variants.push(rig.replay((name, "best cell"), cell.try_clone()?)?);
+        variants.push(rig.replay((name, "tuned"), tuned.try_clone()?)?);
+    }
+    compare(rig, step, &mut plain, &mut variants[..2])?;
+    let figures = time(rig, &mut variants, ROUNDS)?;
+    let total = |first: usize| -> f64 {
+        figures
+            .iter()
+            .skip(first)
+            .step_by(2)
+            .map(|it| it.median)
+            .sum()
+    };
+    if !figures.is_empty() {
+        let ratio = total(1) / total(0);
         results.judge(name, "tuned / the best cell", ratio, AtMost(1.03));
         if results.shown {
             results.note(format!("The best cell of `{name}` is `{best}`"));

@@ -105,7 +105,7 @@ fn replays_in_a_batch(variant: &mut Variant<'_>) -> Outcome<u32> {
     const BATCH: Duration = Duration::from_millis(5);
     let one = variant.batch(1)?.total;
     // The host driver interprets each kernel, and its times count for nothing.
-    let most = if host_driver::is_present() { 1 } else { 200 };
+    let most = if host_driver::is_present() { 1 } else { 1000 };
     Ok((BATCH.div_duration_f64(one) as u32).max(8).min(most))
 }
 
