@@ -37,16 +37,23 @@ pub fn compile_all(nvcc: &Path, folder: &str, out_dir: &Path) -> Result<()> {
     Ok(fs::write(out_dir.join(format!("{folder}.rs")), constants)?)
 }
 
-/// Writes a table of the modules of candle-kernels which `cargo xtask` has compiled.
+/// Writes two tables of the modules of candle-kernels which `cargo xtask` has compiled. A program
+/// holds the whole of a table that it uses, so the benchmarks have a short one.
 pub fn list_candle(out_dir: &Path) -> Result<()> {
     let folder = path::absolute("../.toolkit/candle-ptx")?;
-    let mut text = String::from("const CANDLE: &[(&str, &str)] = &[\n");
+    let (mut all, mut timed) = (String::new(), String::new());
     for entry in fs::read_dir(folder).into_iter().flatten() {
         let path = entry?.path();
         let name = path.file_stem().unwrap_or_default();
-        writeln!(text, "({name:?}, include_str!({path:?})),")?;
+        let row = format!("({name:?}, include_str!({path:?})),\n");
+        if name == "affine" || name == "reduce" || name == "unary" {
+            timed += &row;
+        }
+        all += &row;
     }
-    Ok(fs::write(out_dir.join("candle.rs"), text + "];\n")?)
+    let table = |name, rows| format!("static {name}: &[(&str, &str)] = &[\n{rows}];\n");
+    let text = table("CANDLE", all) + &table("TIMED_CANDLE", timed);
+    Ok(fs::write(out_dir.join("candle.rs"), text)?)
 }
 
 fn compile(source: &Source, output: &Path) -> Result<()> {

@@ -11,11 +11,17 @@ pub mod styles {
     include!(concat!(env!("OUT_DIR"), "/styles.rs"));
     include!(concat!(env!("OUT_DIR"), "/candle.rs"));
 
-    /// The PTX of a module of the `candle-kernels` crate, if `cargo xtask` had compiled it when this
-    /// crate was built.
+    /// The PTX of the module `affine`, `reduce` or `unary` of the `candle-kernels` crate, if
+    /// `cargo xtask` had compiled it when this crate was built.
     pub fn candle(module: &str) -> Option<&'static str> {
-        let found = CANDLE.iter().find(|(name, _)| *name == module);
+        let found = TIMED_CANDLE.iter().find(|(name, _)| *name == module);
         found.map(|(_, ptx)| *ptx)
+    }
+
+    /// The name and PTX of every module that `cargo xtask` had compiled, which is all but
+    /// `quantized`. A program that calls this grows by 5 MB.
+    pub fn all_of_candle() -> &'static [(&'static str, &'static str)] {
+        CANDLE
     }
 }
 

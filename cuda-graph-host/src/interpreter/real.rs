@@ -136,6 +136,24 @@ impl Format {
         result.unwrap_or_else(|| self.nan_from(what, operands))
     }
 
+    /// Like [`Self::compute`], for `.ftz`. A GPU rounds as if exponents had no lower limit, so it
+    /// also flushes some results that would round up to the smallest normal number.
+    pub fn compute_flushing(self, what: Arithmetic, [a, b, c]: [u64; 3], round: Round) -> u64 {
+        let (result, magnitude) = (self.compute(what, [a, b, c], round), self.sign() - 1);
+        // A tiny sum is exact.
+        if result & magnitude != self.least_normal()
+            || matches!(what, Arithmetic::Add | Arithmetic::Sub)
+        {
+            return self.flushed(result, true);
+        }
+        let twice = |it| self.compute(Arithmetic::Add, [it; 3], round);
+        let doubled = self.compute(what, [twice(a), b, twice(c)], round);
+        match doubled & magnitude < 2 * self.least_normal() {
+            true => result & self.sign(),
+            false => result,
+        }
+    }
+
     /// Only a double keeps the payload of an operand that is not a number.
     #[cold]
     pub fn nan_from(self, what: Arithmetic, [a, b, c]: [u64; 3]) -> u64 {

@@ -77,6 +77,12 @@ impl Decoder<'_> {
                     }
                 });
             }
+            // This only moves the bits, even those of a NaN.
+            (Some(format @ (Format::F32 | Format::F64)), Some(same), &[from])
+                if format == same && words.is_empty() =>
+            {
+                self.rows(to, [from], |[it]| it)
+            }
             (Some(new_format), Some(old_format), [_] | [_, _]) => {
                 let one = between_floats(new_format, old_format, words);
                 let (new_bits, old_bits) = (new_int.bits, old_int.bits);
@@ -98,19 +104,23 @@ impl Decoder<'_> {
         const DROPPED: u64 = (1 << 13) - 1;
         let (ty, round) = (words.ty()?, words.rounding("")?);
         let (to, [from]) = self.operands(operands, ty)?;
+        let (single, clamps, stays_finite) =
+            (Format::F32, Clamps::read(words), words.flag("satfinite"));
         self.lanes(to, &[from], move |[it, ..]| {
+            let value = single.widen(it);
             let bias = match round {
-                _ if !Format::F32.widen(it).is_finite() => 0,
+                _ if !value.is_finite() => 0,
                 Round::NearestTiesToAway => DROPPED / 2 + 1,
                 Round::NearestTiesToEven => DROPPED / 2 + (it >> 13 & 1),
                 _ => 0,
             };
-            let is_nan = Format::F32.widen(it).is_nan() && round != Round::NearestTiesToAway;
-            (if is_nan {
-                Format::F32.nan()
-            } else {
-                it.wrapping_add(bias)
-            }) & !DROPPED
+            let rounded = match value.is_nan() && round != Round::NearestTiesToAway {
+                true => single.nan(),
+                false => clamps.result(single, it.wrapping_add(bias) & !DROPPED),
+            };
+            // A GPU steps down from a NaN too.
+            let is_too_large = stays_finite && !single.widen(rounded).is_finite();
+            (rounded - u64::from(is_too_large)) & !DROPPED
         });
         Some(())
     }
@@ -119,15 +129,21 @@ impl Decoder<'_> {
 fn between_floats(new: Format, old: Format, words: &mut Words<'_>) -> impl Fn(u64) -> u64 + use<> {
     let (whole, round) = (words.rounding("i"), words.rounding("").unwrap_or(NEAREST));
     let (mut clamps, stays_finite) = (Clamps::read(words), words.flag("satfinite"));
-    // Only a single is ever flushed.
-    let flushes_operand = clamps.flush && old == Format::F32;
+    // Only a single is ever flushed, and not on its way to a half.
+    let flushes_operand = clamps.flush && old == Format::F32 && new != Format::F16;
+    // Flushing takes an operation on singles, which drops a NaN's payload.
+    let drops_payload = clamps.flush && old != Format::F64;
     clamps.flush &= new == Format::F32;
     let largest = new.widen(new.largest());
     move |raw| {
         let raw = old.flushed(raw, flushes_operand);
         let mut value = old.widen(raw);
         if value.is_nan() {
-            return clamps.result(new, converted_nan(new, old, raw));
+            let nan = match drops_payload {
+                true => converted_nan(new, Format::F32, Format::F32.nan()),
+                false => converted_nan(new, old, raw),
+            };
+            return clamps.result(new, nan);
         }
         value = whole.map_or(value, |round| to_integral(value, round));
         if stays_finite {

@@ -70,6 +70,22 @@ impl Decoder<'_> {
         let accuracy = words.one_of(&["approx", "full"]);
         let (to, from) = operands.split_first()?;
         let (to, mut from) = (self.target(to)?, self.sources(from, ty)?);
+        if format == Format::F64 && accuracy.is_some() && clamps.flush {
+            let function = match opcode {
+                "rcp" => f64::recip,
+                _ => function(opcode)?,
+            };
+            // These read and write only the upper half of a double.
+            const UPPER: u64 = !0 << 32;
+            self.lanes(to, &from, move |[a, ..]| {
+                UPPER
+                    & match function(format.widen(format.flushed(a & UPPER, true))) {
+                        value if value.is_nan() => !format.sign(),
+                        value => format.flushed(value.to_bits(), true),
+                    }
+            });
+            return Some(());
+        }
         if opcode == "rcp" {
             from.insert(0, self.constant(format.narrow(1.0, NEAREST)));
         }
@@ -140,7 +156,10 @@ impl Decoder<'_> {
             return Some(());
         }
         self.elements(to, &from, ty, clamps, move |[a, b, c, _]| {
-            format.compute(what, [a, b, c], round)
+            match clamps.flush {
+                true => format.compute_flushing(what, [a, b, c], round),
+                false => format.compute(what, [a, b, c], round),
+            }
         })
     }
 

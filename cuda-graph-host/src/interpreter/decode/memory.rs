@@ -276,9 +276,18 @@ fn update(operation: &str, ty: Type) -> Update {
                 if !adds {
                     return pick(old, value);
                 }
-                // The adder beside global memory has no subnormal singles.
+                // The adder beside global memory passes a double's NaN on as it is, and has no
+                // subnormal singles.
+                if is_global && format == Format::F64 {
+                    let nan = [value, old]
+                        .into_iter()
+                        .find(|&it| f64::from_bits(it).is_nan());
+                    if let Some(nan) = nan {
+                        return nan;
+                    }
+                }
                 let flush = |it| format.flushed(it, is_global && format == Format::F32);
-                flush(format.compute(Arithmetic::Add, [flush(old), flush(value), 0], NEAREST))
+                flush(format.compute(Arithmetic::Add, [flush(value), flush(old), 0], NEAREST))
             })
         });
     }

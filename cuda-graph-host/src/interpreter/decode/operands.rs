@@ -79,6 +79,10 @@ impl<'a> Decoder<'a> {
 
     pub(super) fn source(&mut self, operand: &Operand, ty: Type) -> Option<Reg> {
         match operand {
+            // ptxas keeps these bits even in an instruction on doubles.
+            Operand::Number(Number::F32(bits)) if ty.format == Some(Format::F64) => {
+                Some(self.constant((*bits).into()))
+            }
             Operand::Number(number) => {
                 let value = literal(number, ty.format.filter(|_| !ty.paired));
                 let is_predicate = ty.integer.bits == 1;
