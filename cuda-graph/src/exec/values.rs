@@ -27,9 +27,9 @@ impl GraphExec {
             && self.state.broken.is_none()
             && !raw::in_callback()
             && op.earlier().is_empty()
-            && op
-                .kernel()
-                .is_some_and(|call| call.args.len() <= MAX_TYPED_ARGS)
+            && op.kernel().is_some_and(|call| {
+                call.args.len() + call.function.most_added_arguments() <= MAX_TYPED_ARGS
+            })
             && (self.disabled.is_empty() || !self.disabled.contains(&id.number))
             && self.graph.program.op(index).holds_the_same(op)
             && !self.may_need_edges(op);

@@ -220,6 +220,12 @@ impl Function {
         Ok(self.variables.get().map_or(&[], Vec::as_slice))
     }
 
+    /// No copy that has been planned takes more addresses of variables than this.
+    #[inline]
+    pub(crate) fn most_added_arguments(&self) -> usize {
+        self.variables.get().map_or(0, Vec::len)
+    }
+
     fn locate_variables(&self) -> Result<Vec<(usize, Touch)>> {
         let (Some(ptx), raw) = (&self.code.ptx, &self.entry.raw) else {
             return Ok(Vec::new());
