@@ -3,6 +3,7 @@
 //! The call that meets the failure gives an error that names it and changes nothing, or absorbs it
 //! and gives the right result. Nothing panics or leaks, and the stream goes on working.
 
+mod compiled;
 mod engine;
 mod graphs;
 mod pieces;
@@ -17,6 +18,7 @@ fn main() -> std::process::ExitCode {
         resources::cases(),
         graphs::cases(),
         updates::cases(),
+        compiled::cases(),
         tuning::cases(),
         engine::cases(),
     ]);

@@ -101,7 +101,7 @@ fn an_optimized_exec_takes_each_kind_of_update() {
 }
 
 /// Arms the trial with a launch queued, and changes an exec from adding `old` to adding `new`.
-fn change<T>(
+pub fn change<T>(
     t: &Trial,
     exec: &mut GraphExec,
     [old, new]: [u32; 2],
@@ -112,7 +112,7 @@ fn change<T>(
     change_again(t, exec, [old, new], update)
 }
 
-fn change_again<T>(
+pub fn change_again<T>(
     t: &Trial,
     exec: &mut GraphExec,
     [old, new]: [u32; 2],
