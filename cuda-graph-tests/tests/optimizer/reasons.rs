@@ -147,10 +147,18 @@ fn cooperative_and_cluster_launches_keep_both_edges() -> Result<()> {
 
 fn ptx_that_cannot_be_edited_safely_is_left_alone() -> Result<()> {
     let texture = "@%never tex.1d.v4.u32.s32 {%by, %unused0, %unused1, %unused2}, [%x, {%by}];";
+    let looped = "again: ld.const.u32 %old, [step]; @%never st.u32 [%x], %old; @%never bra again;";
     for (reason, ptx) in [
         (
             FullEdgeReason::UserGlobals,
-            add_ptx(".global .u32 total;", "@%never st.global.u32 [total], %by;"),
+            add_ptx(
+                ".const .u32 step;",
+                "mov.u64 %function, step; @%never st.u64 [%x], %function;",
+            ),
+        ),
+        (
+            FullEdgeReason::HoistedLoads,
+            add_ptx(".const .u32 step;", looped),
         ),
         (FullEdgeReason::HoistedLoads, add_ptx("", texture)),
         (
@@ -164,6 +172,16 @@ fn ptx_that_cannot_be_edited_safely_is_left_alone() -> Result<()> {
         (FullEdgeReason::OldTarget, ADD.replace("sm_70", "sm_60")),
     ] {
         check_kernel(Some(reason), |ctx| load(ctx, ptx))?;
+    }
+    Ok(())
+}
+
+fn kernels_with_module_variables_are_edited() -> Result<()> {
+    for (variable, access) in [
+        (".global .u32 total;", "@%never st.global.u32 [total], %by;"),
+        (".const .u32 step = 2;", "ld.const.u32 %by, [step];"),
+    ] {
+        check_kernel(None, |ctx| load(ctx, add_ptx(variable, access)))?;
     }
     Ok(())
 }
@@ -278,6 +296,7 @@ cases![
     other_nodes_and_opaque_kernels_keep_both_edges: Capability(9, 0),
     cooperative_and_cluster_launches_keep_both_edges: Capability(9, 0),
     ptx_that_cannot_be_edited_safely_is_left_alone: Capability(9, 0),
+    kernels_with_module_variables_are_edited: Capability(9, 0),
     a_register_may_have_the_name_of_its_kernel: Capability(9, 0),
     a_huge_module_is_left_alone: Capability(9, 0) + NotUnderSanitizer,
     an_edit_that_does_not_compile_falls_back_to_the_users_kernel: HostDriver,
