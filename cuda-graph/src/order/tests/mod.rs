@@ -1,6 +1,7 @@
 //! Programs to plan, and the brute force that the plans are held against.
 
 mod check;
+mod groups;
 mod outline;
 mod schedule;
 mod strides;
