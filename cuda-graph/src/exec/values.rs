@@ -42,10 +42,11 @@ impl GraphExec {
         is_usual
     }
 
-    /// Whether the values of a kernel call alone could make it need other edges than the exec has.
+    /// Whether the values of a kernel call alone could make it need another plan than the exec has.
     #[inline]
     pub(super) fn may_need_edges(&self, op: &Op) -> bool {
-        self.graph.plan.is_optimized() && !op.undeclared_buffers().is_empty()
+        self.graph.plan.is_optimized()
+            && (!op.undeclared_buffers().is_empty() || op.aliased_arguments().next().is_some())
     }
 
     /// Gives the driver the values that were set. After a failure, the next call tries again.

@@ -103,6 +103,27 @@ impl Op {
         found
     }
 
+    /// The buffers among a kernel's arguments that its values point into, or just past.
+    #[inline]
+    pub(crate) fn aliased_arguments(&self) -> impl Iterator<Item = &Span> {
+        let args = self.kernel().map_or(&[][..], |call| &call.args);
+        let words = args
+            .iter()
+            .flat_map(|arg| arg.value_bytes().windows(size_of::<u64>()));
+        words
+            .map(bytemuck::pod_read_unaligned::<u64>)
+            .flat_map(move |address| {
+                args.iter().filter_map(move |arg| match &arg.0 {
+                    Value::Memory { span, .. }
+                        if (span.address..=span.end()).contains(&address) =>
+                    {
+                        Some(span)
+                    }
+                    _ => None,
+                })
+            })
+    }
+
     fn declares(&self, address: u64) -> bool {
         let mut inside = false;
         self.own_spans(|span, _| inside |= (span.address..span.end()).contains(&address));

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use cuda_graph_ptx::analysis::Source;
 
+use super::written::Written;
 use super::{FullEdgeReason, OptimizeOptions};
 use crate::error::Result;
 use crate::op::{Builtin, KernelCall, Op, Program, Transfers, Value};
@@ -24,35 +24,6 @@ pub(super) struct Facts<'a> {
     transfers: Option<Transfers>,
     /// All that the graph's ops may write, if that is known and a late wait needs it.
     written: Option<Written>,
-}
-
-/// A set of bytes, as ranges in order that do not overlap.
-pub(super) struct Written(Vec<Range<u64>>);
-
-impl Written {
-    /// Rows count with their gaps.
-    pub(super) fn new<'t>(touches: impl Iterator<Item = &'t Touch>) -> Self {
-        let mut bounds =
-            Vec::from_iter(touches.filter(|it| it.writes).map(|it| (it.start, it.end)));
-        bounds.sort_unstable();
-        let mut ranges: Vec<Range<u64>> = Vec::new();
-        for (start, end) in bounds {
-            match ranges.last_mut().filter(|last| start <= last.end) {
-                Some(last) => last.end = last.end.max(end),
-                None => ranges.push(start..end),
-            }
-        }
-        Self(ranges)
-    }
-
-    pub(super) fn meets(&self, touches: &[Touch]) -> bool {
-        touches.iter().any(|touch| {
-            let next = self
-                .0
-                .get(self.0.partition_point(|it| it.end <= touch.start));
-            next.is_some_and(|it| it.start < touch.end)
-        })
-    }
 }
 
 struct KernelFacts {
@@ -137,25 +108,21 @@ impl<'a> Facts<'a> {
             return Vec::new();
         };
         let whole = |span: &Span| Touch::new(span.address..span.end(), false);
-        // A value can only point into these.
-        let declared = op
-            .extras
-            .iter()
-            .flat_map(|it| &it.spans)
-            .map(|it| whole(&it.0));
-        let undeclared = op
-            .undeclared_buffers()
-            .into_iter()
-            .map(|it| Touch::new(it.address..it.end(), false));
-        let further = Vec::from_iter(declared.chain(undeclared));
+        // A pointer may lead on from its own buffer into any range that is declared besides.
+        let extras = op.extras.iter().flat_map(|it| &it.spans);
+        let declared = Vec::from_iter(extras.map(|it| whole(&it.0)));
+        let mut behind_values = declared.clone();
+        behind_values.extend(op.aliased_arguments().map(whole));
+        let undeclared = op.undeclared_buffers().into_iter();
+        behind_values.extend(undeclared.map(|it| Touch::new(it.address..it.end(), false)));
         let variables = self
             .kernels
             .get(&Arc::as_ptr(&call.function))
             .map_or(&[][..], |it| &it.variables);
         let holds = |source: &Source| match *source {
             Source::Parameter { index, .. } => match call.args.get(index).map(|arg| &arg.0) {
-                Some(Value::Memory { span, .. }) => test(&[whole(span)]),
-                _ => test(&further),
+                Some(Value::Memory { span, .. }) => test(&[&[whole(span)], &declared[..]].concat()),
+                _ => test(&behind_values),
             },
             Source::Variable(id) => test(
                 variables

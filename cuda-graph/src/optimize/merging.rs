@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use cuda_graph_ptx::rewrite::merge::{self, Cost, Form as Way};
 
-use super::facts::Written;
 use super::needs::Needs;
+use super::written::Written;
 use super::{Facts, OptimizeOptions, UnmergedReason, links};
 use crate::op::{Form, Op, Program};
 use crate::order::{self, Candidate, Footprints, Need, Place, Stretch};

@@ -16,6 +16,7 @@ mod reason;
 mod specializing;
 mod triggers;
 mod verify;
+mod written;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;

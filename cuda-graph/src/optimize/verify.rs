@@ -10,7 +10,7 @@ use super::{Facts, OptimizeOptions, Plan, Planned, compile, links, merging};
 use crate::error::Result;
 use crate::op::{Op, Program};
 use crate::order::{self, Dag, Footprints, Territory, Touch};
-use crate::resource::Context;
+use crate::resource::{Context, Span};
 
 /// The error says why the plan does not suit.
 type Verdict = Result<(), String>;
@@ -117,14 +117,17 @@ impl Planned<'_> {
     }
 }
 
-/// Whether two calls have their buffers in the same places among their arguments.
+/// Whether two calls have their buffers in the same places among their arguments, and values
+/// that point into the same of those.
 fn same_arguments(old: &Op, new: &Op) -> bool {
     let mut pairs = old
         .kernel()
         .into_iter()
         .zip(new.kernel())
         .flat_map(|(a, b)| a.args.iter().zip(&b.args));
+    let bounds = |span: &Span| (span.address, span.bytes);
     pairs.all(|(a, b)| a.value_bytes().is_empty() == b.value_bytes().is_empty())
+        && (old.aliased_arguments().map(bounds)).eq(new.aliased_arguments().map(bounds))
 }
 
 fn make_runnable(planned: Planned<'_>, task: Task, facts: &Facts<'_>) -> Verdict {
