@@ -208,6 +208,8 @@ impl GraphExec {
     #[inline]
     pub(super) fn is_ours(&self, id: OpId) -> bool {
         self.ids.serials.contains(&id.serial)
+            // `nodes` gives these, which after a whole update and a refresh are neither of those.
+            || self.graph.program.serial == id.serial
             || self.ids.inherited.contains(id)
             || self.graph.program.inherited.contains(id)
     }
