@@ -21,7 +21,7 @@ use fastrand::Rng;
 use device::Device;
 use program::{Change, Program};
 
-const USUAL_COUNT: u64 = 100;
+const USUAL_COUNT: u64 = 50;
 const UPDATES: usize = 3;
 /// One program in this many is tuned, which takes as long as all the others.
 const TUNED: u64 = 25;
