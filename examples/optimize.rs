@@ -39,6 +39,14 @@ fn main() -> Result<()> {
         println!("{profile}");
     }
 
+    // These launches are small enough for each chain to run in one block.
+    let options = OptimizeOptions::new().merge_in_one_block(1024);
+    let merged = graph
+        .try_clone()?
+        .optimize_with(options.merge_side_by_side(true))?;
+    println!("{}{}", graph.to_dot(), merged.to_dot());
+    assert!(merged.report().is_some_and(|it| it.merged_ops() == 6));
+
     let graph = graph.optimize_with(OptimizeOptions::new().lanes(2))?;
     let report = graph.report().expect("the graph is optimized");
     println!("{report}\n{}", graph.to_dot());
