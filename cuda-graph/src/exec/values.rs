@@ -27,9 +27,9 @@ impl GraphExec {
             && self.state.broken.is_none()
             && !raw::in_callback()
             && op.earlier().is_empty()
-            && op
-                .kernel()
-                .is_some_and(|call| call.args.len() <= MAX_TYPED_ARGS)
+            && op.kernel().is_some_and(|call| {
+                call.args.len() + call.function.most_added_arguments() <= MAX_TYPED_ARGS
+            })
             && (self.disabled.is_empty() || !self.disabled.contains(&id.number))
             && self.graph.program.op(index).holds_the_same(op)
             && !self.may_need_edges(op);
@@ -42,10 +42,11 @@ impl GraphExec {
         is_usual
     }
 
-    /// Whether the values of a kernel call alone could make it need other edges than the exec has.
+    /// Whether the values of a kernel call alone could make it need another plan than the exec has.
     #[inline]
     pub(super) fn may_need_edges(&self, op: &Op) -> bool {
-        self.graph.plan.is_optimized() && !op.undeclared_buffers().is_empty()
+        self.graph.plan.is_optimized()
+            && (!op.undeclared_buffers().is_empty() || op.aliased_arguments().next().is_some())
     }
 
     /// Gives the driver the values that were set. After a failure, the next call tries again.
