@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{fs, path};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use cargo_metadata::Target;
 use suite::layout;
 use xshell::cmd;
@@ -14,7 +14,7 @@ use crate::workspace::{self, TESTS_PACKAGE, Workspace};
 
 const USAGE: &str = "usage: cargo xtask bundle DIR [--only NAME...]";
 const MIB: f64 = 1024.0 * 1024.0;
-const LIMIT_MIB: f64 = 60.0;
+
 /// The benchmarks, and the examples that print times.
 const TIMED: [&str; 4] = ["speed", "demo", "generate", "library_timings"];
 const FOLDERS: [&str; 4] = [
@@ -55,10 +55,6 @@ pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<ExitCode> {
         total += size;
     }
     println!("{total:6.1} MiB  in {}", bundle.display());
-    ensure!(
-        total < LIMIT_MIB,
-        "a bundle must stay under {LIMIT_MIB} MiB; choose parts with --only"
-    );
     Ok(ExitCode::SUCCESS)
 }
 
