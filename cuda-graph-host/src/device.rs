@@ -29,6 +29,8 @@ pub struct Settings {
     /// Major times ten, plus minor.
     pub capability: u32,
     pub pools: bool,
+    /// Whether stream-ordered allocations lie back to back, as a GPU's do.
+    pub packed: bool,
     pub seed: u64,
     /// How many instructions the warps of one launch may run between them.
     pub steps: u64,
@@ -44,6 +46,7 @@ impl Settings {
             version: variable("HOST_DRIVER_VERSION", 13_000)?,
             capability: variable("HOST_DRIVER_CAPABILITY", 90)?,
             pools: variable("HOST_DRIVER_POOLS", 1)? != 0,
+            packed: variable("HOST_DRIVER_PACKED", 0)? != 0,
             seed: variable("HOST_DRIVER_SEED", 0)?,
             steps: variable("HOST_DRIVER_STEPS", 300_000_000)?,
             checks_races: variable("HOST_DRIVER_RACES", 1)? != 0,

@@ -1,5 +1,6 @@
 //! The host memory that stands for device and pinned memory.
 
+use std::ops::Range;
 use std::ptr;
 
 use rustc_hash::FxHashMap;
@@ -11,6 +12,9 @@ pub const JUNK: u8 = 0xCB;
 const GUARD: [u8; 64] = [0xE7; 64];
 const ALIGNMENT: usize = 256;
 const MAX_SPARE_BYTES: usize = 16 << 20;
+const SLAB_BYTES: usize = 256 << 20;
+/// What a GPU rounds a stream-ordered allocation up to.
+const PACKED_ALIGNMENT: usize = 512;
 
 #[derive(Default)]
 pub struct Heap {
@@ -19,6 +23,8 @@ pub struct Heap {
     /// Freed blocks by size. Handing them out again at once is what exposes a stale pointer.
     spare: FxHashMap<usize, Vec<usize>>,
     spare_bytes: usize,
+    /// Where pools' blocks and graphs' blocks are packed. Each range is what has been handed out.
+    slabs: [Option<Range<usize>>; 2],
 }
 
 impl Heap {
@@ -43,9 +49,29 @@ impl Heap {
         Some(block.expose_provenance())
     }
 
+    /// A block right behind the last one, with no guard. Its address is never handed out again.
+    pub fn take_packed(&mut self, size: usize, for_graph: bool) -> Option<usize> {
+        let index = usize::from(for_graph);
+        if self.slabs[index].is_none() {
+            self.slabs[index] = self.take(SLAB_BYTES).map(|start| start..start);
+        }
+        let (used, size) = (
+            self.slabs[index].as_mut()?,
+            size.next_multiple_of(PACKED_ALIGNMENT),
+        );
+        (used.len() + size <= SLAB_BYTES).then(|| {
+            used.end += size;
+            used.end - size
+        })
+    }
+
     /// # Safety
-    /// `address` must have come from `take(size)`, and must not be used again.
+    /// `address` must have come from `take(size)` or `take_packed`, and must not be used again.
     pub unsafe fn give_back(&mut self, address: usize, size: usize) {
+        if self.slabs.iter().flatten().any(|it| it.contains(&address)) {
+            // SAFETY: a slab is never freed.
+            return unsafe { scramble(address, size) };
+        }
         if self.exact {
             // SAFETY: the caller gives up a block from `posix_memalign`.
             return unsafe { libc::free(address as *mut _) };

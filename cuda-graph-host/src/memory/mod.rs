@@ -103,6 +103,7 @@ pub struct Memory {
     pub pool_usage: BTreeMap<Handle, Usage>,
     allocations: BTreeMap<usize, Allocation>,
     heap: Heap,
+    packed: bool,
     last_id: u64,
     dropped: (Sender<usize>, Receiver<usize>),
 }
@@ -115,6 +116,7 @@ impl Default for Memory {
             pool_usage: BTreeMap::new(),
             allocations: BTreeMap::new(),
             heap: Heap::default(),
+            packed: false,
             last_id: 0,
             dropped: channel(),
         }
@@ -125,6 +127,7 @@ impl Memory {
     pub fn configure(&mut self, settings: &Settings) {
         self.device_bytes = vec![0; settings.devices];
         self.graph_usage = vec![Usage::default(); settings.devices];
+        self.packed = settings.packed;
         self.heap.exact = settings.sanitizer;
     }
 
@@ -141,7 +144,13 @@ impl Memory {
         };
         require(size <= room, OUT_OF_MEMORY)?;
         self.collect();
-        let address = self.heap.take(size).ok_or(OUT_OF_MEMORY)?;
+        let address = match kind {
+            Kind::Pool(_) | Kind::Graph if self.packed => {
+                self.heap.take_packed(size, kind == Kind::Graph)
+            }
+            _ => self.heap.take(size),
+        };
+        let address = address.ok_or(OUT_OF_MEMORY)?;
         let owner = Arc::new(Reservation {
             address,
             size,

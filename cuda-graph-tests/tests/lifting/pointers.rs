@@ -49,6 +49,8 @@ fn a_temporary_as_a_begin_and_an_end_pointer() -> Outcome {
         let (x, out, sum) = (it.tensor(&values)?, it.tensor(&values)?, it.tensor(&[0])?);
         let graph = it.record(|| {
             let data = it.affine(&x, 1)?;
+            // Its address may be the end pointer of the next kernel, which does not use it.
+            let _between = it.affine(&x, 9)?;
             let reversed = it.over_range("reverse_range", &data, data.len())?;
             it.store(&it.over_range("sum_range", &reversed, 1)?, &sum)?;
             it.store(&reversed, &out)
@@ -58,6 +60,10 @@ fn a_temporary_as_a_begin_and_an_end_pointer() -> Outcome {
         assert_eq!(it.read(&sum)?, [len * (len + 1) / 2]);
     }
     Ok(())
+}
+
+fn the_same_where_the_next_temporary_starts_at_that_end() -> Outcome {
+    a_temporary_as_a_begin_and_an_end_pointer()
 }
 
 fn listed_ranges_of_one_allocation_are_told_apart() -> Outcome {
@@ -127,6 +133,7 @@ cases![
     a_pointer_that_one_kernel_stores_and_the_next_follows,
     a_kernel_with_no_ptx_that_works_in_place_and_has_a_fresh_output,
     a_temporary_as_a_begin_and_an_end_pointer,
+    the_same_where_the_next_temporary_starts_at_that_end: HostDriver + Env("HOST_DRIVER_PACKED", "1"),
     listed_ranges_of_one_allocation_are_told_apart,
     an_end_that_is_also_the_start_of_a_listed_range_counts_as_both,
     a_workspace_keeps_its_users_in_order,

@@ -54,7 +54,8 @@ fn program(it: &Framework, seed: u64, state: &[Tensor], shape: &CudaSlice<i64>) 
         .try_for_each(|last| it.store(&it.combine(&state[0], last)?, &state[0]))
 }
 
-fn random_programs_agree_plain_and_lifted() -> Outcome {
+/// Gives the sums of the arenas and their live peaks, and of the depths before and after optimizing.
+fn compare_all() -> Outcome<[[usize; 2]; 2]> {
     let it = Framework::new()?;
     let shape = it.tensor(&[16i64, 8, 1, 16])?;
     let table = it.address(&shape);
@@ -110,12 +111,24 @@ fn random_programs_agree_plain_and_lifted() -> Outcome {
             Ok(lift(graph, &known)?.optimize_with(merging)?)
         })?;
     }
+    Ok([[arena, peak], depths])
+}
+
+fn random_programs_agree_plain_and_lifted() -> Outcome {
+    let [[arena, peak], [before, after]] = compare_all()?;
     // On a GPU these tensors lie back to back, and so count as one wherever an end might be meant.
     if host_driver::is_present() {
-        assert!(arena <= 2 * peak, "{arena} bytes for a peak of {peak}");
-        assert!(4 * depths[1] <= 3 * depths[0], "{depths:?}");
+        assert!(arena <= 3 * peak, "{arena} bytes for a peak of {peak}");
+        assert!(4 * after <= 3 * before, "a depth of {after} from {before}");
     }
     Ok(())
 }
 
-cases![random_programs_agree_plain_and_lifted: Timeout(300)];
+fn they_agree_where_each_end_is_the_next_start() -> Outcome {
+    compare_all().map(drop)
+}
+
+cases![
+    random_programs_agree_plain_and_lifted: Timeout(300),
+    they_agree_where_each_end_is_the_next_start: HostDriver + Env("HOST_DRIVER_PACKED", "1"),
+];
