@@ -72,7 +72,10 @@ fn run_suite(workspace: &Workspace, options: &Options, scope: Scope) -> Result<E
         let loading = "--package cuda-graph-sys --no-default-features --features dynamic-loading --test loading";
         programs.push(cargo_test("loading", loading));
     }
-    suite::run(&programs, &wrapper, options)
+    // Each process has a host driver of its own, but all would share a GPU.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let jobs = if driver == "host" { cores.min(4) } else { 1 };
+    suite::run(&programs, &wrapper, options, jobs)
 }
 
 fn cargo_test(name: &str, selection: &str) -> Program {

@@ -1,4 +1,4 @@
-//! Runs test programs one after another and adds up their results.
+//! Runs test programs and adds up their results.
 //!
 //! `cargo xtask test` and a bundle's `run` share this, so a result means the same in both.
 
@@ -11,6 +11,9 @@ mod tally;
 
 use std::ffi::OsString;
 use std::process::{Command, ExitCode};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -21,18 +24,44 @@ use tally::Tally;
 
 /// Runs every program that `options` selects, through the command `wrapper` if it is not empty.
 ///
-/// A failing program does not stop the rest.
-pub fn run(programs: &[Program], wrapper: &[OsString], options: &Options) -> Result<ExitCode> {
-    let mut total = Tally::default();
-    for (program, arguments) in options.select(programs) {
-        println!("\n--- {program}");
-        let start = Instant::now();
-        let mut command = program.command(wrapper, &arguments, options);
-        let outcome = program::run_to_end(&mut command, true)?;
-        let tally = Tally::of(program, &outcome, options.checker.as_ref());
-        println!("--- {program}: {tally} in {:.1?}", start.elapsed());
-        total.add(tally);
-    }
+/// A failing program does not stop the rest. With several `jobs`, that many run at once, and each
+/// one's output is shown when it ends.
+pub fn run(
+    programs: &[Program],
+    wrapper: &[OsString],
+    options: &Options,
+    jobs: usize,
+) -> Result<ExitCode> {
+    let selected = Vec::from_iter(options.select(programs));
+    let (next, total) = (AtomicUsize::new(0), Mutex::new(Tally::default()));
+    let is_live = jobs.min(selected.len()) <= 1;
+    let work = || -> Result<()> {
+        while let Some((program, arguments)) = selected.get(next.fetch_add(1, Relaxed)) {
+            if is_live {
+                println!("\n--- {program}");
+            }
+            let start = Instant::now();
+            let mut command = program.command(wrapper, arguments, options);
+            let outcome = program::run_to_end(&mut command, is_live)?;
+            let tally = Tally::of(program, &outcome, options.checker.as_ref());
+            let mut total = total.lock().unwrap_or_else(PoisonError::into_inner);
+            if !is_live {
+                print!("\n--- {program}\n{}", outcome.output);
+            }
+            println!("--- {program}: {tally} in {:.1?}", start.elapsed());
+            total.add(tally);
+        }
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let others = Vec::from_iter((1..jobs).map(|_| scope.spawn(work)));
+        let own = work();
+        others
+            .into_iter()
+            .try_for_each(|it| it.join().expect("a job does not panic"))
+            .and(own)
+    })?;
+    let total = total.into_inner().unwrap_or_else(PoisonError::into_inner);
     ensure!(!total.is_empty(), "no test or example matches");
 
     println!();

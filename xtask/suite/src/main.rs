@@ -69,7 +69,7 @@ fn test(bundle: &Path, arguments: &[String]) -> Result<ExitCode> {
             .map(move |name| Program::new(kind, &name, folder.join(&name)))
     })
     .collect();
-    suite::run(&programs, &wrapper.unwrap_or_default(), &options)
+    suite::run(&programs, &wrapper.unwrap_or_default(), &options, 1)
 }
 
 fn names_in(folder: &Path) -> Vec<String> {
