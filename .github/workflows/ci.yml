@@ -54,4 +54,4 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - run: cargo xtask gpu-test
       - run: cargo xtask gpu-test --sanitize
-      - run: cargo run --release --manifest-path examples/candle/Cargo.toml
+      - run: cargo test --release --manifest-path cuda-graph-candle/Cargo.toml

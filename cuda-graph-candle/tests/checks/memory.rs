@@ -1,0 +1,75 @@
+//! Memory that a graph uses is freed between calls, and the step is captured again.
+
+use std::sync::{Arc, Mutex};
+
+use candle_core::cuda::cudarc::driver::DevicePtr;
+use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
+use candle_core::{Device, Storage, Tensor};
+
+use crate::support::{noise, print_reports, values, wrap};
+use crate::{Check::Gpu, Checks, Outcome};
+
+pub const CHECKS: Checks = &[
+    (
+        "quantized_workspace_regrows",
+        Gpu(quantized_workspace_regrows),
+    ),
+    ("weight_address_is_reused", Gpu(weight_address_is_reused)),
+];
+
+fn quantized_workspace_regrows(device: &Device) -> Outcome {
+    let weight = QTensor::quantize(&noise(0, (64, 512), device)?, GgmlDType::Q8_0)?;
+    let product = QMatMul::from_qtensor(weight)?;
+    let eager = move |[x]: [&Tensor; 1]| x.tanh()?.apply(&product)?.relu();
+    let mut step = wrap(device, eager.clone())?;
+    let mut agree = |seed: usize, batch: usize| -> Outcome<u64> {
+        let x = noise(seed, (batch, 512), device)?;
+        assert_eq!(values(&step.call([&x])?)?, values(&eager([&x])?)?);
+        Ok(step.stats().captures())
+    };
+    assert_eq!([agree(1, 1)?, agree(2, 1)?], [1, 1]);
+
+    // Run eagerly, so that only the guard can know. One of the bystanders gets the old workspace.
+    eager([&noise(3, (8, 512), device)?])?;
+    let bystanders = (0..64).map(|_| Tensor::full(7f32, 144, device)?.contiguous());
+    let bystanders = bystanders.collect::<Result<Vec<_>, _>>()?;
+    assert_eq!([agree(4, 1)?, agree(5, 1)?], [2, 2]);
+    for (seed, batch) in [(6, 8), (7, 8), (8, 1), (9, 1)] {
+        agree(seed, batch)?;
+    }
+    print_reports(&step);
+    assert_eq!(values(&Tensor::cat(&bystanders, 0)?)?, [7.0; 64 * 144]);
+    Ok(())
+}
+
+fn weight_address_is_reused(device: &Device) -> Outcome {
+    let filled = |value: f32| Tensor::from_vec(vec![value; 1024], 1024, device);
+    let weight = Arc::new(Mutex::new(filled(2.0)?));
+    let shared = weight.clone();
+    let mut step = wrap(device, move |[x]| x * &*shared.lock().unwrap())?;
+    let x = filled(10.0)?;
+    for _ in 0..2 {
+        assert_eq!(values(&step.call([&x])?)?, [20.0; 1024]);
+    }
+
+    let old = address(&weight.lock().unwrap())?;
+    *weight.lock().unwrap() = filled(3.0)?;
+    let mut squatters = vec![filled(f32::NAN)?];
+    while address(&squatters[squatters.len() - 1])? != old {
+        assert!(squatters.len() < 10_000, "the address was never reused");
+        squatters.push(filled(f32::NAN)?);
+    }
+    for _ in 0..2 {
+        assert_eq!(values(&step.call([&x])?)?, [30.0; 1024]);
+    }
+    assert_eq!(step.stats().captures(), 2);
+    Ok(())
+}
+
+fn address(tensor: &Tensor) -> Outcome<u64> {
+    let Storage::Cuda(storage) = &*tensor.storage_and_layout().0 else {
+        return Err("the tensor is not on a GPU".into());
+    };
+    let slice = storage.as_cuda_slice::<f32>()?;
+    Ok(slice.device_ptr(slice.stream()).0)
+}
