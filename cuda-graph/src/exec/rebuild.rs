@@ -135,6 +135,7 @@ impl GraphExec {
         self.state.nodes_known &= new.ops().filter(|op| op.form() == Form::InPlace).count() < 2;
         self.state.conditions_known = new.find(Op::has_condition).is_none();
         (self.claims, self.territory) = (new.claims(), None);
+        self.graph.lifting = graph.lifting.clone();
         let old = mem::replace(&mut self.graph.program, Arc::clone(new));
         self.retire(old);
 

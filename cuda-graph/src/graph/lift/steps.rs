@@ -1,6 +1,6 @@
 //! A driver graph's nodes in an order that its edges allow, each with the op that it is part of.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::lower::Lowered;
@@ -80,8 +80,8 @@ impl Steps {
         let mut stack = Vec::from_iter(ends.iter().rev().map(|&node| (node, None)));
         while let Some((node, before)) = stack.pop() {
             let Some(before): Option<Vec<RawNode>> = before else {
-                if !met.contains_key(&node) {
-                    met.insert(node, None);
+                if let Entry::Vacant(place) = met.entry(node) {
+                    place.insert(None);
                     // SAFETY: the node was listed by this graph, or added to it.
                     let before = unsafe { graph.dependencies(node) }?;
                     stack.push((node, Some(before.clone())));
