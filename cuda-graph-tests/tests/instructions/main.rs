@@ -12,6 +12,7 @@
 //! | `CUDA_GRAPH_WRITE_ANSWERS=DIR` | On a GPU, writes new tables into `DIR`, for `answers/`. |
 //! | `CUDA_GRAPH_DUMP=DIR` | Writes every input and result into `DIR`. To see which values differ, compare a GPU's files with the host driver's. |
 
+mod accesses;
 mod bound;
 mod form;
 mod instructions;
@@ -22,5 +23,5 @@ mod table;
 mod values;
 
 fn main() -> std::process::ExitCode {
-    cuda_graph_tests::run([instructions::cases(), programs::cases()])
+    cuda_graph_tests::run([instructions::cases(), programs::cases(), accesses::cases()])
 }

@@ -8,9 +8,9 @@ use kernels::styles;
 use crate::{pattern, sample, table};
 
 const ENTRY: &str = ".visible .entry ";
-const CANDLE: Need = Need::When("candle's kernels", || !styles::all_of_candle().is_empty());
+pub const CANDLE: Need = Need::When("candle's kernels", || !styles::all_of_candle().is_empty());
 
-fn candle() -> Vec<&'static str> {
+pub fn candle() -> Vec<&'static str> {
     styles::all_of_candle().iter().map(|it| it.1).collect()
 }
 
@@ -18,7 +18,7 @@ fn name_of(entry: &str) -> &str {
     entry.split_once('(').expect("a kernel has parameters").0
 }
 
-fn kernels_of(ptx: &str) -> impl Iterator<Item = &str> {
+pub fn kernels_of(ptx: &str) -> impl Iterator<Item = &str> {
     ptx.split(ENTRY).skip(1).map(name_of)
 }
 

@@ -10,6 +10,7 @@
 //! | `[8;12]` | A buffer of these 64-bit numbers. |
 //! | `a+b` | A struct. |
 
+use std::ops::Range;
 use std::ptr;
 
 use cuda_graph_sys::cuLaunchKernel;
@@ -30,10 +31,14 @@ fn number(text: &str) -> u64 {
         .unwrap_or_else(|_| panic!("{text:?} is no number"))
 }
 
-struct Arguments<'a> {
+pub struct Arguments<'a> {
     ctx: &'a Context,
     random: Random,
     buffers: Vec<Memory>,
+    /// The addresses of each buffer.
+    pub ranges: Vec<Range<u64>>,
+    /// The bytes of each argument.
+    pub values: Vec<Vec<u8>>,
     /// Which buffer holds the results, and of what kind they are.
     output: Option<(usize, Kind)>,
 }
@@ -43,6 +48,7 @@ impl Arguments<'_> {
         let memory = self.ctx.memory_from(contents);
         let address = memory.address();
         self.buffers.push(memory);
+        self.ranges.push(address..address + contents.len() as u64);
         address.to_le_bytes().into()
     }
 
@@ -81,7 +87,8 @@ impl Arguments<'_> {
     }
 }
 
-pub fn run(ctx: &Context, module: &Module, sample: &str, bound: Option<Bound>) -> Outcome {
+/// Runs the sample to its end.
+pub fn launch<'a>(ctx: &'a Context, module: &Module, sample: &str) -> Arguments<'a> {
     let [name, blocks, threads, words @ ..] = &Vec::from_iter(sample.split(' '))[..] else {
         panic!("{sample:?} is no launch");
     };
@@ -92,6 +99,8 @@ pub fn run(ctx: &Context, module: &Module, sample: &str, bound: Option<Bound>) -
         ctx,
         random: Random(1),
         buffers: Vec::new(),
+        ranges: Vec::new(),
+        values: Vec::new(),
         output: None,
     };
     let mut bytes = |word: &&str| word.split('+').flat_map(|it| arguments.bytes(it)).collect();
@@ -119,7 +128,14 @@ pub fn run(ctx: &Context, module: &Module, sample: &str, bound: Option<Bound>) -
     };
     assert_eq!(status.0, 0, "{name}: {}", raw::error_name(status));
     stream.synchronize();
+    Arguments {
+        values,
+        ..arguments
+    }
+}
 
+pub fn run(ctx: &Context, module: &Module, sample: &str, bound: Option<Bound>) -> Outcome {
+    let arguments = launch(ctx, module, sample);
     let (output, kind) = arguments.output.expect("a sample has results");
     let output = arguments.buffers[output].read::<u8>();
     let value = |bytes: &[u8]| bytes.iter().rfold(0, |all, &it| all << 8 | u64::from(it));
@@ -129,7 +145,7 @@ pub fn run(ctx: &Context, module: &Module, sample: &str, bound: Option<Bound>) -
         "{sample:?} gives only zeros"
     );
     Outcome {
-        name: (*name).into(),
+        name: kernel_of(sample).into(),
         operands: Vec::new(),
         results,
         bound: bound.map(|bound| (bound, kind)),
