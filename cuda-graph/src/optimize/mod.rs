@@ -6,6 +6,7 @@
 mod compile;
 mod cost;
 mod facts;
+mod level;
 mod links;
 mod merging;
 mod needs;
@@ -32,6 +33,7 @@ use crate::op::Program;
 use crate::order::Touch;
 use crate::resource::Context;
 use facts::Facts;
+use level::Level;
 use merging::Merger;
 use needs::Needs;
 use plan::Tasks;
@@ -100,7 +102,7 @@ impl Planner<'_> {
     fn level(&mut self, program: &Program, numbers: [&BTreeSet<u32>; 2]) -> Tasks {
         let (facts, options) = (self.facts, self.options);
         let mut needs = Needs::of(program, facts);
-        let level = merging::Level {
+        let level = Level {
             program,
             needs: &needs,
             facts,

@@ -4,9 +4,10 @@
 
 use std::sync::Arc;
 
+use super::level::Level;
 use super::needs::Needs;
 use super::plan::{Generated, Task, Tasks};
-use super::{Facts, OptimizeOptions, Plan, Planned, compile, links, merging};
+use super::{Facts, OptimizeOptions, Plan, Planned, compile, links};
 use crate::error::Result;
 use crate::op::{Op, Program};
 use crate::order::{self, Dag, Footprints, Territory, Touch};
@@ -162,7 +163,7 @@ pub(super) fn level(
             .iter()
             .map(|&op| *tasks.of_op.get(op as usize)?);
         let numbers = numbers.collect::<Option<Vec<u32>>>().ok_or(EVENTS_DIFFER)?;
-        merging::Level {
+        Level {
             program,
             needs: &needs,
             facts,
