@@ -90,6 +90,30 @@ fn specializing_keeps_every_rounding_unless_told_otherwise() {
 }
 
 #[test]
+fn specializing_must_not_change_which_of_two_products_is_fused() {
+    // Once the second store is gone, the assembler fuses `f0 * f1`, and before that `f2 * f3`.
+    let body = |other: &str| {
+        format!(
+            ".reg .f32 s, t, u, v; ld.v4.f32 {{f0, f1, f2, f3}}, [g];
+            mul.f32 s, f0, f1; mul.f32 t, f2, f3; add.f32 u, s, t; add.f32 v, {other}, f3;
+            st.f32 [b], u; setp.eq.u64 p, n, 1; @p ret; st.f32 [b+4], v;"
+        )
+    };
+    assert_eq!(specializing("", &body("s"), false).err(), Some(Rounding));
+    assert_eq!(specializing("", &body("f0"), false).err(), None);
+}
+
+#[test]
+fn extern_shared_memory_with_a_size_is_static() {
+    let items = ".extern .shared .align 4 .b8 sized[64]; .extern .shared .align 4 .b8 rest[];";
+    let body = "st.shared.u32 [sized], 1; st.shared.u32 [rest], 2;";
+    let analysis = analyse(&module(items, body));
+    let cost = check(&member(&analysis, 32), Form::InOneBlock).unwrap();
+    assert_eq!(cost.shared_bytes, 64);
+    assert!(specializing(items, body, false).unwrap().contains("[64];"));
+}
+
+#[test]
 fn inlining_must_not_bring_a_product_to_a_sum() {
     let items = ".func (.reg .f32 s) plus(.reg .f32 t) { add.f32 s, t, t; ret; }";
     let body =
@@ -211,6 +235,25 @@ fn in_one_block_every_thread_that_is_waited_for_must_come() {
     ] {
         let text = module("", &format!("{test} @p exit; {then}"));
         assert_eq!(merging(&text, threads), [None, refusal], "{test} {then}");
+    }
+}
+
+#[test]
+fn in_one_block_no_warp_may_leave_on_a_shared_flag_that_another_is_setting() {
+    let items = ".shared .u32 found; .shared .u32 sums[64];";
+    let leave = "ld.shared.u32 r0, [found]; setp.ne.u32 p, r0, 0; @p exit;";
+    let (set, sync) = ("st.shared.u32 [found], 1;", "bar.sync 0;");
+    let other = "mov.u32 r1, sums; st.shared.u32 [r1], 1;";
+    let generic = "cvta.shared.u64 x, found; st.u32 [x], 1;";
+    for (body, refusal) in [
+        (format!("{leave} {set} {sync}"), Some(EarlyExit)),
+        (format!("{set} {leave} {sync}"), Some(EarlyExit)),
+        (format!("{leave} {generic} {sync}"), Some(EarlyExit)),
+        (format!("{set} {sync} {leave} {other} {sync}"), None),
+        (format!("{leave} {sync} {set} {sync}"), None),
+    ] {
+        let text = module(items, &body);
+        assert_eq!(merging(&text, 64), [None, refusal], "{body}");
     }
 }
 
