@@ -3,8 +3,10 @@
 //! The call that meets the failure gives an error that names it and changes nothing, or absorbs it
 //! and gives the right result. Nothing panics or leaks, and the stream goes on working.
 
+mod compiled;
 mod engine;
 mod graphs;
+mod lifting;
 mod pieces;
 mod resources;
 mod sweep;
@@ -17,7 +19,9 @@ fn main() -> std::process::ExitCode {
         resources::cases(),
         graphs::cases(),
         updates::cases(),
+        compiled::cases(),
         tuning::cases(),
+        lifting::cases(),
         engine::cases(),
     ]);
     sweep::print_total();

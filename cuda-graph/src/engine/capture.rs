@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::mem;
 
 use super::cache::StepFn;
-use super::step::Arena;
+use super::step::{Arena, Taken};
 use super::table::Entry;
 use super::{GraphCache, Phase, invalid};
 use crate::util::span;
@@ -71,7 +71,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         span!("cache_capture", bucket);
         let (mut may_shrink, mut may_repeat, mut repeated) = (true, true, None);
         let entry = loop {
-            let (graph, output, scratch) = match repeated.take() {
+            let (graph, output, Taken { scratch, cost }) = match repeated.take() {
                 Some(recorded) => recorded,
                 None => self.record(stream, key, bucket, step)?,
             };
@@ -81,6 +81,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             // Optimizing takes long, and is wasted on a graph whose own ops are too many.
             self.check_fits((op_count - in_place) * NODE_BYTES)?;
             let mut reset = graph.reset_graph(stream)?;
+            let (graph, unlifted) = self.lifted(stream, graph, None)?;
+            let may_allocate = in_place > 0 && graph.lift_report().is_none();
             let (graph, unoptimized) = self.optimize(graph)?;
             let validation = graph.validate_with(self.options.instantiate);
             check_replayable(&validation)?;
@@ -90,15 +92,19 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
                 && (self.options.warm_ups == 0 || reads_what_it_made(&validation))
             {
                 let again = self.record(stream, key, bucket, step)?;
-                if again.0.nodes().len() >= op_count || again.2 > scratch {
+                if again.0.nodes().len() >= op_count || again.2.scratch > scratch {
                     repeated = Some(again);
                     continue;
                 }
                 // The ops that only the first call had may compute what it made, so they must run.
                 reset = None;
             }
+            if let Some(first) = graph.lift_report().filter(|_| self.options.record_twice) {
+                let (second, _output, _) = self.record(stream, key, bucket, step)?;
+                self.check_repeats(stream, first, second)?;
+            }
             let resets = reset.as_ref().map_or(0, |it| it.nodes().len());
-            let node_bytes = (validation.op_count() + resets) * NODE_BYTES;
+            let node_bytes = (validation.op_count() + resets) * NODE_BYTES + cost;
             if let Err(error) = self.check_fits(self.arena.bytes.saturating_add(node_bytes)) {
                 // Another step may have left the arena too large for any graph to fit beside it.
                 let needed = scratch.max(self.options.scratch_bytes);
@@ -118,14 +124,16 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
                 reset: reset.map(Graph::instantiate).transpose()?.map(Box::new),
                 unoptimized,
                 untuned,
+                unlifted,
                 output,
                 key: key.clone(),
                 bucket,
                 node_bytes,
                 uses_scratch: scratch > 0,
-                may_allocate: in_place > 0,
+                may_allocate,
             };
         };
+        self.adopt_temporaries(&entry)?;
         if let Err(error) = self.make_room(stream, &entry) {
             if entry.may_allocate {
                 // The driver would keep what it has mapped for the refused graph.
@@ -167,14 +175,14 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         }
     }
 
-    /// A graph whose scratch is all in the arena, the step's output, and the bytes of that scratch.
+    /// A graph whose scratch is all in the arena, the step's output, and the bytes that it took.
     fn record(
         &mut self,
         stream: &StreamHandle,
         key: &K,
         bucket: usize,
         step: &mut StepFn<'_, O>,
-    ) -> Result<(Graph, O, usize)> {
+    ) -> Result<(Graph, O, Taken)> {
         for _ in 0..2 {
             // Made during the capture, the arena would look like state of the step's own.
             if self.arena.bytes > 0 {
@@ -187,12 +195,12 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             if (ended.as_ref()).is_err_and(|error| error.kind() == ErrorKind::CaptureBroken) {
                 self.history.touch(key, bucket).note_break();
             }
-            let ((output, scratch), graph) = (called?, ended?);
-            if scratch <= self.arena.bytes {
-                return Ok((graph, output, scratch));
+            let ((output, taken), graph) = (called?, ended?);
+            if taken.scratch <= self.arena.bytes {
+                return Ok((graph, output, taken));
             }
-            self.check_fits(scratch)?;
-            self.resize_arena(scratch);
+            self.check_fits(taken.scratch)?;
+            self.resize_arena(taken.scratch);
         }
         Err(invalid("it takes more scratch each time that it is called"))
     }
@@ -226,6 +234,10 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             if !evicted {
                 break;
             }
+        }
+        // With no graph left, the arena that earlier ones needed may be all that is in the way.
+        if self.table.len() == 0 && new.exec.lift_report().is_none_or(|it| it.arena().is_none()) {
+            self.temporaries = None;
         }
         self.check_fits(self.bytes_with(Some(new)))
     }
@@ -262,7 +274,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// The bytes that the cache answers for, if it also held `new`.
     pub(super) fn bytes_with(&self, new: Option<&Entry<K, O>>) -> usize {
         let nodes = self.table.node_bytes() + new.map_or(0, |entry| entry.node_bytes);
-        let graphs = nodes + self.graph_memory_with(new);
+        let graphs = nodes + self.graph_memory_with(new) + self.temporary_bytes();
         self.arena.bytes.saturating_add(graphs)
     }
 
@@ -273,7 +285,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         }
     }
 
-    fn check_fits(&self, bytes: usize) -> Result<()> {
+    pub(super) fn check_fits(&self, bytes: usize) -> Result<()> {
         let cap = self.options.max_bytes;
         if bytes > cap {
             let message = format_args!("it needs {bytes} bytes, but `max_bytes` is {cap}");

@@ -1,7 +1,9 @@
 //! Programs to plan, and the brute force that the plans are held against.
 
 mod check;
+mod groups;
 mod outline;
+mod placing;
 mod schedule;
 mod strides;
 mod territory;
