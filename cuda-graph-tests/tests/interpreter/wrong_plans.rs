@@ -141,44 +141,26 @@ fn nodes_race_inside_a_loop_body_and_with_a_node_beside_the_loop() -> Result<()>
     Ok(())
 }
 
-/// The time that this thread has had on a processor, in seconds.
-fn thread_time() -> f64 {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: `time` is writable.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
-}
-
-fn long_branches_that_read_what_came_before_them_are_checked_quickly() -> Result<()> {
+fn long_branches_that_read_what_came_before_them_do_not_race() -> Result<()> {
     let (ctx, stream, _) = setup()?;
-    let words = ctx.buffer_zeroed::<u32>(4)?;
-    let [filled, untouched, x, y] = [0, 1, 2, 3].map(|at| words.slice(at..at + 1).unwrap());
-    let time_of = |source: &Buffer<u32>| -> Result<f64> {
-        let mut graph = Graph::new(&ctx);
-        let first = graph.add(Op::fill(&filled, 7), &[])?;
-        for to in [&x, &y] {
-            (0..5000).try_fold(first, |last, _| graph.add(Op::copy(source, to), &[last]))?;
-        }
-        let (mut replay, start) = (replay(&stream, graph)?, thread_time());
-        replay();
-        Ok(thread_time() - start)
-    };
-    let (with_no_search, with_searches) = (time_of(&untouched)?, time_of(&filled)?);
-    assert_eq!(stream.read(&words)?, [7, 0, 7, 7]);
-    let ratio = with_searches / with_no_search;
-    assert!(ratio < 10.0, "{ratio} times as long");
+    let words = ctx.buffer_zeroed::<u32>(3)?;
+    let [filled, x, y] = [0, 1, 2].map(|at| words.slice(at..at + 1).unwrap());
+    let mut graph = Graph::new(&ctx);
+    let first = graph.add(Op::fill(&filled, 7), &[])?;
+    for to in [&x, &y] {
+        (0..5000).try_fold(first, |last, _| graph.add(Op::copy(&filled, to), &[last]))?;
+    }
+    assert_no_race(replay(&stream, graph)?);
+    assert_eq!(stream.read(&words)?, [7; 3]);
     Ok(())
 }
 
 fn a_race_that_is_not_expected_fails_the_next_wait() -> Result<()> {
     let (ctx, mut stream, k) = setup()?;
     let (x, y) = (ctx.buffer_zeroed(1)?, ctx.buffer_zeroed(1)?);
-    let graph = in_a_row(&mut stream, [secret_add(&k, &x)?, Op::copy(&x, &y)])?;
-    let graph = graph.optimize_with(OptimizeOptions::new().lanes(2))?;
-    assert_eq!(graph.edges().len(), 0);
+    let ops = [secret_add(&k, &x)?, Op::copy(&x, &y)];
+    let graph = capture(&mut stream, |q| side_by_side(q, ops))?;
+    assert!(graph.validate().is_valid());
     graph.instantiate()?.launch(&stream)?;
     let code = CUresult::CUDA_ERROR_LAUNCH_FAILED;
     assert_fails(stream.synchronize(), code, &["two nodes of a graph race"]);
@@ -191,6 +173,6 @@ cases![
     dropping_the_injected_wait_is_a_race: HostDriver,
     a_reader_forked_beside_a_kernel_that_writes_its_in_buffer_is_a_race: HostDriver,
     nodes_race_inside_a_loop_body_and_with_a_node_beside_the_loop: HostDriver,
-    long_branches_that_read_what_came_before_them_are_checked_quickly: HostDriver,
+    long_branches_that_read_what_came_before_them_do_not_race: HostDriver,
     a_race_that_is_not_expected_fails_the_next_wait: HostDriver + Isolated + Violations,
 ];

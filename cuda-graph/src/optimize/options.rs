@@ -130,7 +130,7 @@ impl OptimizeOptions {
         Self { late_wait, ..self }
     }
 
-    /// Lets a merged or specialized kernel round otherwise than your own, as when the assembler
+    /// Lets a specialized kernel round otherwise than your own, as when the assembler
     /// fuses a multiply and an add. By default such a rewrite is not made.
     pub fn any_rounding(self, any_rounding: bool) -> Self {
         Self {
