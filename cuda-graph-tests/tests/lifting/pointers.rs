@@ -1,6 +1,6 @@
 //! Kernels whose use of memory is easy to get wrong.
 
-use cuda_graph::Writes;
+use cuda_graph::{Lift, Writes};
 use cuda_graph_tests::cases;
 
 use crate::framework::{Argument, Framework, Outcome, everything, lift, vouched, with_ptx};
@@ -64,6 +64,41 @@ fn a_temporary_as_a_begin_and_an_end_pointer() -> Outcome {
 
 fn the_same_where_the_next_temporary_starts_at_that_end() -> Outcome {
     a_temporary_as_a_begin_and_an_end_pointer()
+}
+
+fn an_end_pointer_does_not_make_the_next_temporary_touched() -> Outcome {
+    let it = Framework::new()?;
+    let (x, out) = (it.tensor(&[1; 128])?, it.tensor(&[0; 128])?);
+    let graph = it.record(|| {
+        let (data, zeros) = (it.affine(&x, 1)?, it.queue.alloc_zeros(128)?);
+        assert_eq!(it.address(&zeros), it.address(&data) + 512);
+        it.over_range("sum_range", &data, 1)?;
+        let _doubled = it.advance(&zeros)?;
+        it.store(&zeros, &out)
+    })?;
+    let graph = lift(graph, &with_ptx().vouch("*", Writes::Fresh))?;
+    let graph = graph.optimize_with(everything())?;
+    // The fill, both of the kernels that may mean `zeros`, and the copy.
+    assert_eq!(graph.report().unwrap().depth_after(), 4);
+    assert_eq!(it.run(graph, &out)?, [1; 128]);
+    Ok(())
+}
+
+fn an_end_pointer_is_not_a_fresh_output() -> Outcome {
+    let it = Framework::new()?;
+    let x = it.tensor(&[1; 128])?;
+    let (state, out) = (it.tensor(&[0; 128])?, it.tensor(&[0; 128])?);
+    let graph = it.record(|| {
+        let (data, untouched) = (it.affine(&x, 1)?, it.empty(128)?);
+        let end = it.address(&data) + 512;
+        assert_eq!(it.address(&untouched), end);
+        let arguments = [it.pointer(&data), Argument::Wide(end), it.pointer(&state)];
+        it.launch("reverse_range", 1, &arguments)?;
+        it.store(&state, &out)
+    })?;
+    let graph = lift(graph, &Lift::new().vouch("*", Writes::Fresh))?;
+    assert_eq!(it.run(graph.optimize_with(everything())?, &out)?, [2; 128]);
+    Ok(())
 }
 
 fn listed_ranges_of_one_allocation_are_told_apart() -> Outcome {
@@ -134,6 +169,8 @@ cases![
     a_kernel_with_no_ptx_that_works_in_place_and_has_a_fresh_output,
     a_temporary_as_a_begin_and_an_end_pointer,
     the_same_where_the_next_temporary_starts_at_that_end: HostDriver + Env("HOST_DRIVER_PACKED", "1"),
+    an_end_pointer_does_not_make_the_next_temporary_touched: HostDriver + Env("HOST_DRIVER_PACKED", "1"),
+    an_end_pointer_is_not_a_fresh_output: HostDriver + Env("HOST_DRIVER_PACKED", "1"),
     listed_ranges_of_one_allocation_are_told_apart,
     an_end_that_is_also_the_start_of_a_listed_range_counts_as_both,
     a_workspace_keeps_its_users_in_order,

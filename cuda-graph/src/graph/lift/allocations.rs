@@ -19,7 +19,7 @@ pub(super) struct Allocation {
     /// The steps that point into it, in order.
     pub(super) users: Vec<u32>,
     pub(super) is_written: bool,
-    /// Whether any user is more than a fill.
+    /// Whether a kernel or a copy surely points into it.
     pub(super) has_data: bool,
 }
 
@@ -192,13 +192,13 @@ impl<'a> Allocations<'a> {
         Ok(Some(index))
     }
 
-    pub(super) fn note_use(&mut self, index: usize, step: u32, writes: bool, is_fill: bool) {
+    pub(super) fn note_use(&mut self, index: usize, step: u32, writes: bool, gives_data: bool) {
         let used = &mut self.all[index];
         if used.users.last() != Some(&step) {
             used.users.push(step);
         }
         used.is_written |= writes;
-        used.has_data |= !is_fill;
+        used.has_data |= gives_data;
     }
 }
 

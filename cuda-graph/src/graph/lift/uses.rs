@@ -82,8 +82,10 @@ impl Reader<'_> {
         }
         let is_fill = matches!(work, NodeWork::Fill(_));
         for pointer in &found.pointers {
+            // What may be only the end of one allocation does not show that the next has data.
+            let gives_data = !is_fill && pointer.before.is_none();
             for allocation in pointer.allocations() {
-                (self.allocations).note_use(allocation, step, pointer.writes, is_fill);
+                (self.allocations).note_use(allocation, step, pointer.writes, gives_data);
             }
         }
         Ok(found)
@@ -255,7 +257,8 @@ impl Reader<'_> {
     fn apply_vouch(&self, writes: Writes, pointers: &mut [Pointer]) {
         let all = &self.allocations.all;
         let is_untouched = |it: usize| all[it].is_temporary() && all[it].users.is_empty();
-        let has_fresh = pointers.iter().any(|it| is_untouched(it.allocation));
+        let is_fresh = |it: &Pointer| it.before.is_none() && is_untouched(it.allocation);
+        let has_fresh = pointers.iter().any(is_fresh);
         for pointer in pointers {
             let target = &all[pointer.allocation];
             let is_workspace = matches!(
