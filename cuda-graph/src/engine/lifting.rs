@@ -17,7 +17,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     ///
     /// # Safety
     ///
-    /// As for [`Graph::lift`], for every step that the cache is given.
+    /// As for [`Graph::lift`], for every step that the cache is given. The cache keeps its own runs
+    /// apart, but not a launch of an [entry's exec](super::CacheEntry::exec) or of a clone of that.
     pub unsafe fn lift(&mut self, known: Lift) {
         self.lift = Some(known);
     }

@@ -75,7 +75,8 @@ impl Graph {
     ///   into that. A kernel that is given the end of an allocation is also given a pointer into it.
     /// - The addresses of the graph's own allocations reach a kernel only as such words, or from
     ///   another of the graph's kernels.
-    /// - Nothing else uses a [given arena](Lift::arena) while the graph runs.
+    /// - Nothing else uses the graph's [arena](LiftReport::arena) while it runs. Its clones, their
+    ///   execs and the graphs that have it as a child all share that, so no two may run at once.
     /// - Memory is not freed during this call or `tune`, or before a launch that is being made has
     ///   finished. With the [guard](Lift::guard) on, it may go back to the driver between launches.
     pub unsafe fn lift(mut self, known: &Lift) -> Result<Self, Rejected<Self>> {
