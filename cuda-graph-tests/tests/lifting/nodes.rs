@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use cuda_graph::sys::{self, CUfunction, CUlaunchAttributeID as Id, CUstream};
-use cuda_graph::{Context, FullEdgeReason, Graph, Lift, Result};
+use cuda_graph::{Context, FullEdgeReason, Graph, InstantiateOptions, Lift, Result};
 use cuda_graph_tests::cases;
 use cuda_graph_tests::raw::{self, check, output, param};
 
@@ -247,10 +247,37 @@ fn clusters_stay_and_programmatic_edges_still_order() -> Result<()> {
     Ok(())
 }
 
+fn an_update_that_rebuilds_takes_the_new_report_and_guard() -> Result<()> {
+    let (theirs, ctx) = (raw::Context::new(0), Context::new(0)?);
+    let (stream, module) = (theirs.stream(), theirs.load_module(kernels::BASIC));
+    let [old, new] = [[1u32, 2], [3, 4]].map(|it| theirs.memory_from(&it));
+    let lifted = |x, priority, known: &Lift| {
+        let mut attribute = sys::CUlaunchAttribute {
+            id: Id::CU_LAUNCH_ATTRIBUTE_PRIORITY,
+            ..Default::default()
+        };
+        attribute.value.priority = priority;
+        let add = module.function("add_u32");
+        let graph = stream.capture(|| launch(add, stream.handle(), x, 1, Some(attribute)));
+        adopt(&ctx, graph, known)
+    };
+    let options = InstantiateOptions::new().node_priority(true);
+    let mut exec = lifted(old.address(), 0, &Lift::new())?.instantiate_with(options)?;
+    let update = exec.update_or_rebuild(lifted(new.address(), -1, &basic())?)?;
+    assert!(update.to_string().contains("priority"), "{update}");
+    assert!(exec.lift_report().unwrap().opaque().is_empty());
+    drop(old);
+    exec.check_memory()?;
+    drop(new);
+    assert!(exec.check_memory().is_err());
+    Ok(())
+}
+
 cases![
     packed_arguments_are_read_and_patched,
     fills_and_copies_of_rows_and_of_pinned_memory,
     child_graphs_and_nodes_added_out_of_order,
     forks_stay_side_by_side_and_share_no_temporary,
     clusters_stay_and_programmatic_edges_still_order: Capability(9, 0),
+    an_update_that_rebuilds_takes_the_new_report_and_guard,
 ];

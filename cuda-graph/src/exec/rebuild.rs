@@ -108,6 +108,7 @@ impl GraphExec {
             None => self.update_in_place(graph)?,
         };
         self.ids.serials[1] = new.serial;
+        self.graph.lifting = graph.lifting.clone();
         Ok(update)
     }
 
@@ -135,7 +136,6 @@ impl GraphExec {
         self.state.nodes_known &= new.ops().filter(|op| op.form() == Form::InPlace).count() < 2;
         self.state.conditions_known = new.find(Op::has_condition).is_none();
         (self.claims, self.territory) = (new.claims(), None);
-        self.graph.lifting = graph.lifting.clone();
         let old = mem::replace(&mut self.graph.program, Arc::clone(new));
         self.retire(old);
 
