@@ -12,6 +12,9 @@ use crate::resource::{Buffer, Context, Span};
 /// A table is no larger: 32 dimensions and their strides.
 const MAX_TABLE_BYTES: usize = 512;
 
+/// What an arena may take beyond twice the live peak, so that fills can run early.
+const SLACK_BYTES: usize = 1 << 20;
+
 /// The bytes of each allocation, or `None` for a temporary that nothing points into.
 pub(super) type Homes = Vec<Option<Span>>;
 
@@ -29,8 +32,18 @@ impl Mover<'_> {
         kept: &Arc<Kept>,
         report: &mut LiftReport,
     ) -> Result<Homes> {
-        let (tenants, places) = self.tenants();
-        let (offsets, bytes) = order::place(&tenants, recorded, &self.flow());
+        let ((mut tenants, places), flow) = (self.tenants(), self.flow());
+        let (mut offsets, mut bytes) = order::place(&tenants, recorded, &flow);
+        if bytes.saturating_sub(SLACK_BYTES) / 2 > self.allocations.peak_bytes {
+            // No data leads to a fill, so a temporary that begins with one could share with no
+            // other such. Sharing makes the fill wait, but only for what its next user waits for.
+            for tenant in tenants.iter_mut().filter(|it| it.first_users.len() == 1) {
+                let mut users = tenant.users.iter().copied();
+                let next = users.find(|&step| !self.uses[step as usize].is_fill());
+                tenant.first_users[0] = next.unwrap_or(tenant.first_users[0]);
+            }
+            (offsets, bytes) = order::place(&tenants, recorded, &flow);
+        }
         let arena = (bytes > 0).then(|| self.arena(bytes)).transpose()?;
         let mut homes = Homes::new();
         for (it, place) in self.allocations.all.iter().zip(places) {

@@ -49,11 +49,15 @@ pub(super) struct Use {
 
 impl Use {
     pub(super) fn name(&self) -> String {
-        match (&self.function, self.pointers.len()) {
-            (Some(function), _) => format!("kernel `{}`", function.name),
-            (None, 1) => "a fill".into(),
-            (None, _) => "a copy".into(),
+        match &self.function {
+            Some(function) => format!("kernel `{}`", function.name),
+            None if self.is_fill() => "a fill".into(),
+            None => "a copy".into(),
         }
+    }
+
+    pub(super) fn is_fill(&self) -> bool {
+        self.function.is_none() && self.pointers.len() == 1
     }
 }
 
