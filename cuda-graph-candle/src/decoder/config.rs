@@ -77,7 +77,7 @@ impl Config {
             "each of its sizes must be above 0 and below 2^24".into()
         } else if heads % kv_heads != 0 {
             format!("its {heads} heads must be a multiple of its {kv_heads} KV heads")
-        } else if self.head_dim() % 2 != 0 {
+        } else if !self.head_dim().is_multiple_of(2) {
             format!("its head_dim is {}, and must be even", self.head_dim())
         } else {
             return None;

@@ -1,4 +1,4 @@
-//! Memory that a graph uses is freed between calls, and the step is captured again.
+//! The memory that a graph uses: its temporaries, and what is freed between calls.
 
 use std::sync::{Arc, Mutex};
 
@@ -15,6 +15,7 @@ pub const CHECKS: Checks = &[
         Gpu(quantized_workspace_regrows),
     ),
     ("weight_address_is_reused", Gpu(weight_address_is_reused)),
+    ("cleared_temporaries_share", Gpu(cleared_temporaries_share)),
 ];
 
 fn quantized_workspace_regrows(device: &Device) -> Outcome {
@@ -63,6 +64,31 @@ fn weight_address_is_reused(device: &Device) -> Outcome {
         assert_eq!(values(&step.call([&x])?)?, [30.0; 1024]);
     }
     assert_eq!(step.stats().captures(), 2);
+    Ok(())
+}
+
+/// Like the workspaces that cuBLAS clears for some products.
+fn cleared_temporaries_share(device: &Device) -> Outcome {
+    const LEN: usize = 1 << 16;
+    let mut step = wrap(device, |[x]| {
+        (0..16).try_fold(x.clone(), |x, _| {
+            let workspace = Tensor::zeros(LEN, x.dtype(), x.device())?.narrow(0, 0, 1)?;
+            workspace.slice_set(&(x + &workspace)?, 0, 0)?;
+            workspace + 1.0
+        })
+    })?;
+    for x in [1f32, 2.0, 3.0] {
+        assert_eq!(
+            values(&step.call([&Tensor::new(&[x], device)?])?)?,
+            [x + 16.0]
+        );
+    }
+    print_reports(&step);
+    let lift = step
+        .reports()
+        .find_map(|it| it.lift())
+        .ok_or("not lifted")?;
+    assert!(lift.arena_bytes() <= 2 * lift.peak_bytes());
     Ok(())
 }
 

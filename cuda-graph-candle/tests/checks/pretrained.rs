@@ -60,17 +60,14 @@ fn minilm_gives_stock_embeddings(device: &Device, folder: &Path) -> Outcome {
     )?);
     let eager = move |[ids]: [&Tensor; 1]| model.forward(ids, &ids.zeros_like()?, None)?.mean(1);
     let mut step = wrap(device, eager.clone())?;
-    for sentence in [0, 1]
-        .into_iter()
-        .flat_map(|side| SENTENCES.map(|pair| pair[side]))
-    {
+    for sentence in SENTENCES.into_iter().flatten() {
         let ids = Tensor::new(tokenizer.encode(sentence, true)?.get_ids(), device)?.unsqueeze(0)?;
         let distance = distance(&step.call([&ids])?, &eager([&ids])?)?;
         println!("{} tokens: off by {distance}", ids.dim(1)?);
         assert_eq!(distance, 0.0);
     }
     print_reports(&step);
-    assert_eq!((step.stats().captures(), step.stats().graphs()), (3, 3));
+    assert_eq!((step.stats().captures(), step.stats().hits()), (3, 3));
     Ok(())
 }
 

@@ -62,7 +62,8 @@ fn keeping_a_tensor(device: &Device) -> Outcome {
 
 /// As an offset, as a scalar, as an upload, and as an offset that only cuBLAS sees.
 fn position_on_the_host(device: &Device) -> Outcome {
-    let uses: [fn(&Tensor, &Tensor, usize) -> Result<Tensor>; 4] = [
+    type Use = fn(&Tensor, &Tensor, usize) -> Result<Tensor>;
+    let uses: [Use; 4] = [
         |x, table, at| x.flatten_all()? + table.get(at)?,
         |x, _, at| x + at as f64,
         |x, table, at| table.index_select(&Tensor::new(&[at as u32], x.device())?, 0),
