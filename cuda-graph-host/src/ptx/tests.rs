@@ -48,7 +48,8 @@ fn only_a_wait_in_the_entrys_own_code_counts() {
 #[test]
 fn a_family_of_variables_loads_as_its_members() {
     let text = format!("{HEADER}.global .u32 cell<2>; .entry k() {{ .reg .b32 %r<9>; ret; }}");
-    let variables = load(&text).unwrap().variables;
+    let library = load(&text).unwrap().library;
+    let variables = &library.variables;
     let names: Vec<_> = variables.iter().map(|it| &*it.name).collect();
     assert_eq!(names, ["cell0", "cell1"]);
 }
@@ -92,7 +93,7 @@ fn text_that_would_not_compile_is_refused_with_its_cause() {
         ),
     ];
     for (text, code, cause) in cases {
-        let refusal = load(&text).unwrap_err();
+        let refusal = load(&text).err().expect("the module is refused");
         assert_eq!(refusal.code, code, "{text}");
         assert!(refusal.log.contains(cause), "{text}: {}", refusal.log);
     }

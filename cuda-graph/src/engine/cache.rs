@@ -108,7 +108,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     }
 
     /// Queues the work of `step` on `stream` exactly once, and gives the step's output. Work that
-    /// has no batches passes 1. The output borrows the cache, so clone it to keep it.
+    /// has no batches passes 1. The output borrows the cache. A clone of it shares the graph's
+    /// buffers, which the next run overwrites, so copy out what you want to keep.
     ///
     /// On a hit this only launches, which allocates nothing. Otherwise `step` is called with a
     /// handle of `stream`, which is also the [current stream](crate::current_stream), and must send
@@ -257,7 +258,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         Ok(())
     }
 
-    /// Whether a run of `key` and `batch` would be a hit.
+    /// Whether `key` and `batch` have a graph. This does not run a lifted graph's guard.
     pub fn contains<Q: Eq + Hash + ?Sized>(&self, key: &Q, batch: usize) -> bool
     where
         K: Borrow<Q>,

@@ -62,6 +62,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// the graph's output. The warm-ups do run, but the graph is not launched.
     ///
     /// A step can so return its own inputs, for the caller to write before each [`Self::launch`].
+    /// Its ops must only read those: a buffer that the step makes and writes any part of is put
+    /// back whole at each launch, after the caller's write. Make such an input outside the step.
     ///
     /// # Errors
     ///

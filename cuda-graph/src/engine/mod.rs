@@ -43,7 +43,7 @@ fn refuse_capturing(stream: &StreamHandle) -> Result<()> {
 
 fn no_entry() -> Error {
     invalid(
-        "the cache has no graph for this key and batch; if it is warm, `fallback_reason` tells why",
+        "the cache has no graph for this key and batch; call `prepare`, and if it is warm, `fallback_reason` tells why",
     )
 }
 

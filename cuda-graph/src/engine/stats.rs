@@ -51,7 +51,7 @@ impl CacheStats {
     ///
     /// The driver reports graph memory only for the whole device. So while any cached graph has
     /// opaque foreign work, all that it has grown by since the cache was made counts, as of the
-    /// last capture. Buffers that a step brings or allocates itself do not count.
+    /// last capture. Buffers that a step brings or allocates itself count only by its cost.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
