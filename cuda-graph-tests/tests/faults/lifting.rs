@@ -72,6 +72,6 @@ fn a_failure_in_the_guard_keeps_the_entry() {
 }
 
 cases![
-    lifting_hands_the_graph_back_whichever_call_fails,
-    a_failure_in_the_guard_keeps_the_entry
+    lifting_hands_the_graph_back_whichever_call_fails: HostDriver,
+    a_failure_in_the_guard_keeps_the_entry: HostDriver,
 ];

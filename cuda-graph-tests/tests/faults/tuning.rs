@@ -18,4 +18,4 @@ fn tuning_puts_the_total_back_whichever_call_fails() {
     });
 }
 
-cases![tuning_puts_the_total_back_whichever_call_fails];
+cases![tuning_puts_the_total_back_whichever_call_fails: HostDriver];

@@ -14,7 +14,7 @@ use crate::{Result, trial};
 pub fn trials() -> Vec<Trial> {
     vec![
         trial(
-            "only_a_grid_barrier_makes_one_of_our_kernels_opaque",
+            "only_our_kernels_that_poll_or_hide_their_accesses_are_opaque",
             opaque_kernels,
         ),
         trial("candles_kernels_write_only_their_outputs", candles_accesses),
@@ -53,7 +53,28 @@ fn opaque_kernels(_: &Workbench) -> Result {
             }
         }
     }
-    assert_eq!(found, ["cooperative_reverse"]);
+    found.sort();
+    found.dedup();
+    let hide_accesses = [
+        "call_through_pointers",
+        "follow_pointer",
+        "point_at_parameters",
+        "read_next_block",
+        "read_variables",
+        "recurse",
+    ];
+    let poll = [
+        "cooperative_reverse",
+        "count_slowly",
+        "count_under_lock",
+        "send_behind_flag",
+        "send_with_no_fence",
+        "spin_on_timer",
+        "take_turns_backwards",
+    ];
+    let mut expected = [&hide_accesses[..], &poll].concat();
+    expected.sort_unstable();
+    assert_eq!(found, expected);
     Ok(())
 }
 
