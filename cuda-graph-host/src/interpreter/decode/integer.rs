@@ -47,7 +47,9 @@ impl Decoder<'_> {
             ("add", &[a, b]) => self.rows(to, [a, b], |[a, b]| a.wrapping_add(b)),
             ("sub", &[a, b]) => self.rows(to, [a, b], |[a, b]| a.wrapping_sub(b)),
             ("neg", &[a]) => self.rows(to, [a], |[a]| a.wrapping_neg()),
-            ("abs", &[_]) => self.lanes(to, &from, move |[a, ..]| int.value(a).abs() as u64),
+            ("abs", &[_]) => {
+                self.lanes(to, &from, move |[a, ..]| int.value(a).unsigned_abs() as u64)
+            }
             ("mul" | "mul24", &[a, b]) => {
                 let zero = self.constant(0);
                 self.multiply(opcode == "mul24", words, int, to, [a, b, zero])?;
