@@ -1,6 +1,6 @@
 //! An outside crate's tests of its own kernel.
 
-use cuda_graph::{CaptureMode, Context, Enqueue, In, InOut, Launch, OptimizeOptions, Result};
+use cuda_graph::{CaptureMode, Context, Enqueue, Graph, In, InOut, Launch, Result};
 
 const BUMP: &str = include_str!("bump.ptx");
 
@@ -20,19 +20,16 @@ fn a_graph_of_our_own_kernel_gives_its_values() -> Result<()> {
     Ok(())
 }
 
-/// The signature hides the kernel's writes, so the optimizer drops the edge between two calls.
+/// The signature hides the kernel's writes, so two calls seem to need no edge.
 fn run_with_a_false_signature() -> Result<()> {
     let ctx = Context::new(0)?;
-    let (mut stream, x) = (ctx.stream()?, ctx.buffer_from(&[0, 1, 2])?);
+    let (stream, x) = (ctx.stream()?, ctx.buffer_from(&[0, 1, 2])?);
     let bump = ctx.load_module(BUMP)?.kernel::<(In<u32>, u32)>("bump")?;
-    let mut capture = stream.begin_capture(CaptureMode::ThreadLocal)?;
+    let mut graph = Graph::new(&ctx);
     for by in [1, 2] {
         // SAFETY: it stays inside the buffer, whose values nothing relies on.
-        capture.enqueue(unsafe { bump.call(Launch::new(1, 3), (&x, by)) })?;
+        graph.add(unsafe { bump.call(Launch::new(1, 3), (&x, by)) }, &[])?;
     }
-    let graph = capture
-        .end()?
-        .optimize_with(OptimizeOptions::new().lanes(2))?;
     graph.instantiate()?.launch(&stream)?;
     stream.synchronize()
 }
