@@ -291,7 +291,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     where
         K: Borrow<Q>,
     {
-        let entry = self.entry(self.table.find(key, self.bucket(batch)))?;
+        let entry = self.entry(key, batch).ok_or_else(super::no_entry)?;
         let unasked = || match entry.exec.tune_report() {
             Some(_) => invalid("no plan beat the graph as it was captured; see `tune_report`"),
             None => invalid("the graph is not optimized; set `CacheOptions::optimize`"),
@@ -310,15 +310,17 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     where
         K: Borrow<Q>,
     {
-        let entry = self.entry(self.table.find(key, self.bucket(batch)))?;
+        let entry = self.entry(key, batch).ok_or_else(super::no_entry)?;
         let unasked = || invalid("the graph is not tuned; set `CacheOptions::tune`");
         let reason = || entry.untuned.clone().unwrap_or_else(unasked);
         entry.exec.tune_report().ok_or_else(reason)
     }
 
-    pub(super) fn entry(&self, slot: Option<usize>) -> Result<&Entry<K, O>> {
-        slot.and_then(|slot| self.table.entry(slot))
-            .ok_or_else(super::no_entry)
+    pub(super) fn entry<Q: Eq + Hash + ?Sized>(&self, key: &Q, batch: usize) -> Option<&Entry<K, O>>
+    where
+        K: Borrow<Q>,
+    {
+        self.table.entry(self.table.find(key, self.bucket(batch))?)
     }
 
     /// Forgets `key` in every bucket, as is needed when its step comes to use other buffers, and

@@ -54,8 +54,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     where
         K: Borrow<Q>,
     {
-        let slot = self.table.find(key, self.bucket(batch))?;
-        Some(&self.table.entry(slot)?.output)
+        Some(&self.entry(key, batch)?.output)
     }
 
     /// Warms the step up and captures it, unless it has a graph whose memory is all there, and gives

@@ -32,7 +32,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     where
         K: Borrow<Q>,
     {
-        let entry = self.entry(self.table.find(key, self.bucket(batch)))?;
+        let entry = self.entry(key, batch).ok_or_else(super::no_entry)?;
         let unasked =
             || invalid("the graph has no work recorded in place, or `lift` was not called");
         let reason = || entry.unlifted.clone().unwrap_or_else(unasked);
