@@ -95,6 +95,8 @@ mod cudarc;
 
 /// Plain data, which buffers hold and kernels take by value.
 pub use bytemuck::Pod;
+/// What [`Pod`] needs: a value whose bytes are all zero is valid.
+pub use bytemuck::Zeroable;
 /// The raw driver, whose handles the `as_raw` and `from_raw` methods give and take.
 pub use cuda_graph_sys as sys;
 
@@ -110,15 +112,10 @@ pub use inspect::{
     Difference, Edge, EdgeCause, Finding, FindingKind, Node, OptimizeReport, Profile, ReplayCheck,
     ReplayReport, Validation,
 };
-pub use op::{
-    Arg, Condition, Dims, Dynamic, In, InOut, Kernel, Launch, Nullable, Op, OpId, OpKind, Out,
-    Param, Rows, Signature,
-};
+pub use op::*;
 pub use optimize::{EarlyTrigger, FullEdgeReason, OptimizeOptions, UnmergedReason};
 pub use record::Enqueue;
-pub use resource::{
-    Buffer, Context, Event, GraphMemory, Module, PinnedBuffer, PinnedGuard, Storage,
-};
+pub use resource::*;
 pub use stream::{
     PerThreadStream, Stream, StreamHandle, current_stream, set_current_stream, with_current_stream,
 };

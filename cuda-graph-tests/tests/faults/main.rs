@@ -7,6 +7,8 @@ mod compiled;
 mod engine;
 mod graphs;
 mod lifting;
+mod modules;
+mod ops;
 mod pieces;
 mod resources;
 mod sweep;
@@ -17,6 +19,8 @@ mod updates;
 fn main() -> std::process::ExitCode {
     let outcome = cuda_graph_tests::run([
         resources::cases(),
+        modules::cases(),
+        ops::cases(),
         graphs::cases(),
         updates::cases(),
         compiled::cases(),

@@ -1,0 +1,5 @@
+//! A module's kernels and variables.
+
+use cuda_graph_tests::cases;
+
+cases![];

@@ -1,0 +1,5 @@
+//! Arguments, host ops and copies.
+
+use cuda_graph_tests::cases;
+
+cases![];

@@ -1,0 +1,3 @@
+//! A stencil solver.
+
+fn main() {}
