@@ -7,11 +7,12 @@ use std::{env, fs};
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// What the driver is built from, in the checkout.
-const SOURCES: [&str; 5] = [
+const SOURCES: [&str; 6] = [
     "Cargo.lock",
     "Cargo.toml",
     "cuda-graph-host",
     "cuda-graph-ptx/src",
+    "cuda-graph-sys/build",
     "cuda-graph-sys/src/generated",
 ];
 

@@ -1,34 +1,20 @@
-//! Runs bindgen on the part of cuda.h that graphs need.
+//! Runs bindgen on cuda.h.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::{fs, panic};
 
 use crate::toolkit::{self, OLDEST_VERSION, version_name};
-use crate::{Bindings, Result, function_names};
+use crate::{Bindings, Result, declarations};
 
 /// A later header may rename a field that dependent crates use. The checked-in declarations stay
 /// right for it, because a versioned driver symbol never changes its ABI.
 const NEWEST_VERSION: u32 = 13_000;
 
-/// Enums that functions take as plain integers, so that no signature leads bindgen to them.
-const FLAG_TYPES: [&str; 11] = [
-    "CUevent_flags",
-    "CUevent_record_flags",
-    "CUevent_wait_flags",
-    "CUgraphDependencyType",
-    "CUgraphInstantiate_flags",
-    "CUmemAccess_flags",
-    "CUmemorytype",
-    "CUstreamUpdateCaptureDependencies_flags",
-    "CUstream_flags",
-    "CUuserObjectRetain_flags",
-    "CUuserObject_flags",
-];
-
-const CONSTANTS: &str = "CU_(GRAPH_COND|GRAPH_KERNEL_NODE_PORT|LAUNCH_PARAM|MEMHOSTALLOC)_.*";
-
-/// bindgen cannot evaluate a macro that casts to a pointer.
-const POINTER_CONSTANTS: &str = "\
+/// bindgen cannot evaluate a macro that has a cast.
+const CAST_CONSTANTS: &str = "\
+pub const CU_DEVICE_CPU: CUdevice = -1;
+pub const CU_DEVICE_INVALID: CUdevice = -2;
 pub const CU_STREAM_LEGACY: CUstream = ::core::ptr::without_provenance_mut(1);
 pub const CU_STREAM_PER_THREAD: CUstream = ::core::ptr::without_provenance_mut(2);
 pub const CU_LAUNCH_PARAM_END: *mut ::libc::c_void = ::core::ptr::null_mut();
@@ -59,7 +45,23 @@ pub fn from_installed_header(out_dir: &Path) -> Result<Bindings> {
         let header = header.display();
         return Err(format!("{header} is from CUDA {found}, outside {oldest} to {newest}").into());
     }
-    split(&run_bindgen(&header, out_dir)?)
+    let mut bindings = split(&run_bindgen(&header, out_dir)?)?;
+    if toolkit.version() > OLDEST_VERSION {
+        let oldest = Bindings::checked_in()?.functions;
+        bindings.functions = same_functions_as(&oldest, &bindings.functions);
+    }
+    Ok(bindings)
+}
+
+/// Exactly the functions of `oldest`, so that a program neither fails to compile with a newer
+/// header nor comes to need a newer driver. Such a header drops the declaration of a function that
+/// has a successor, but the driver keeps every symbol for the programs that were built before.
+fn same_functions_as(oldest: &str, newer: &str) -> String {
+    let newer: HashMap<_, _> = declarations::functions(newer).collect();
+    let kept: String = declarations::functions(oldest)
+        .map(|(name, old)| format!("    {}\n", newer.get(name).unwrap_or(&old)))
+        .collect();
+    format!("{NOTICE}driver_functions! {{\n{kept}}}\n")
 }
 
 fn run_bindgen(header: &Path, out_dir: &Path) -> Result<String> {
@@ -76,9 +78,7 @@ fn run_bindgen(header: &Path, out_dir: &Path) -> Result<String> {
         .clang_args(["--target=x86_64-unknown-linux-gnu", "-nostdinc"])
         .clang_arg(format!("-I{}", system_dir.display()))
         .detect_include_paths(false)
-        .allowlist_function(function_names().collect::<Vec<_>>().join("|"))
-        .allowlist_type(FLAG_TYPES.join("|"))
-        .allowlist_var(CONSTANTS)
+        .allowlist_item("(cu|CU).*")
         .newtype_enum(".*")
         .derive_default(true)
         .use_core()
@@ -100,11 +100,8 @@ fn split(code: &str) -> Result<Bindings> {
     let (types, functions) = code
         .split_once("unsafe extern \"C\" {")
         .ok_or("cuda.h declares no driver function")?;
-    if let Some(name) = function_names().find(|name| !functions.contains(&format!("fn {name}("))) {
-        return Err(format!("cuda.h does not declare {name}").into());
-    }
     Ok(Bindings {
-        types: format!("{NOTICE}{types}{POINTER_CONSTANTS}"),
+        types: format!("{NOTICE}{types}{CAST_CONSTANTS}"),
         functions: format!("{NOTICE}driver_functions! {{{functions}"),
     })
 }

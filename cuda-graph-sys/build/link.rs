@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::{env, fs};
 
-use crate::{Result, function_names};
+use crate::{Result, declarations};
 
 /// Not `cuda`: `cargo run` puts the stub's folder on the loader's path, where another crate that
 /// opens `libcuda.so` would find it. Programs record only the soname, which is the real driver's.
 const STUB: &str = "cuda_graph_link_stub";
 
-pub fn driver(out_dir: &Path) -> Result<()> {
+pub fn driver(functions: &str, out_dir: &Path) -> Result<()> {
     let os = env::var("CARGO_CFG_TARGET_OS")?;
     if os == "windows" {
         // `raw-dylib` imports from nvcuda.dll with no import library.
@@ -26,7 +26,8 @@ pub fn driver(out_dir: &Path) -> Result<()> {
     }
 
     let source = out_dir.join("stub.c");
-    let definitions = function_names().map(|name| format!("void {name}(void) {{}}\n"));
+    let definitions =
+        declarations::functions(functions).map(|(name, _)| format!("void {name}(void) {{}}\n"));
     fs::write(&source, definitions.collect::<String>())?;
     let (extension, soname) = match os.as_str() {
         "macos" => ("dylib", "-Wl,-install_name,libcuda.dylib"),

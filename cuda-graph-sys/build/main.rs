@@ -1,5 +1,6 @@
 //! Chooses the declarations to compile, and gives the linker a driver library.
 
+mod declarations;
 #[cfg(feature = "bindgen")]
 mod generate;
 mod link;
@@ -12,11 +13,6 @@ use std::{env, fs};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// Every driver function that the crate exposes, by the symbol that CUDA 12.8 exports.
-fn function_names() -> impl Iterator<Item = &'static str> {
-    include_str!("functions.txt").lines()
-}
-
 /// The text of the two files that `src/lib.rs` includes.
 struct Bindings {
     types: String,
@@ -25,7 +21,6 @@ struct Bindings {
 
 impl Bindings {
     fn checked_in() -> Result<Self> {
-        println!("cargo::rerun-if-changed=src/generated");
         Ok(Self {
             types: fs::read_to_string("src/generated/types.rs")?,
             functions: fs::read_to_string("src/generated/functions.rs")?,
@@ -48,14 +43,15 @@ impl Bindings {
 fn main() -> Result<()> {
     // With no such line, cargo would rerun this script after any change in the package.
     println!("cargo::rerun-if-changed=build");
+    println!("cargo::rerun-if-changed=src/generated");
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
 
     let bindings = Bindings::choose(&out_dir)?;
     fs::write(out_dir.join("types.rs"), bindings.types)?;
-    fs::write(out_dir.join("functions.rs"), bindings.functions)?;
+    fs::write(out_dir.join("functions.rs"), &bindings.functions)?;
 
     if !cfg!(feature = "dynamic-loading") {
-        link::driver(&out_dir)?;
+        link::driver(&bindings.functions, &out_dir)?;
     }
     Ok(())
 }

@@ -1,7 +1,10 @@
-//! The driver's functions, looked up when the first one is called.
+//! The driver's functions, each looked up when it is first called.
 
 use std::error::Error;
+use std::ffi::c_void;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::{mem, ptr};
 
 use libloading::Library;
 
@@ -15,13 +18,13 @@ const LIBRARY: &str = if cfg!(windows) {
 };
 const OLDEST_VERSION: i32 = 12_080;
 
-static DRIVER: LazyLock<Result<Functions, LoadError>> = LazyLock::new(open);
+static DRIVER: LazyLock<Result<&Library, LoadError>> = LazyLock::new(open);
 
 pub(crate) fn status() -> Result<(), LoadError> {
     DRIVER.as_ref().map(|_| ()).map_err(Clone::clone)
 }
 
-fn open() -> Result<Functions, LoadError> {
+fn open() -> Result<&'static Library, LoadError> {
     // SAFETY: the driver's initialisers are the ones that would have run had it been linked.
     let library = unsafe { Library::new(LIBRARY) }.map_err(|error| LoadError::NoDriver {
         library: LIBRARY,
@@ -30,10 +33,14 @@ fn open() -> Result<Functions, LoadError> {
     // The driver may start threads of its own, so it is never unloaded.
     let library = Box::leak(Box::new(library));
 
-    // The version comes first: it explains an old driver better than a missing symbol does.
+    let name = "cuDriverGetVersion";
     type GetVersion = unsafe extern "C" fn(*mut libc::c_int) -> CUresult;
     // SAFETY: every driver has declared the function this way.
-    let get_version = unsafe { symbol::<GetVersion>(library, "cuDriverGetVersion") }?;
+    let get_version =
+        unsafe { library.get::<GetVersion>(name) }.map_err(|_| LoadError::MissingFunction {
+            library: LIBRARY,
+            name,
+        })?;
     let mut found = 0;
     // SAFETY: `found` is valid for a write, and the call needs no `cuInit`.
     let status = unsafe { get_version(&mut found) };
@@ -50,47 +57,45 @@ fn open() -> Result<Functions, LoadError> {
             needed: OLDEST_VERSION,
         });
     }
-    Functions::resolve(library)
+    Ok(library)
 }
 
-/// # Safety
-///
-/// `F` must be the pointer type of the function called `name`.
-unsafe fn symbol<F: Copy>(library: &'static Library, name: &'static str) -> Result<F, LoadError> {
-    // SAFETY: the caller vouches for the type.
-    let found = unsafe { library.get::<F>(name) };
-    found
-        .map(|function| *function)
-        .map_err(|_| LoadError::MissingFunction {
-            library: LIBRARY,
-            name,
-        })
+/// Finds the function called `name`, and leaves its address in `slot` for later calls.
+#[cold]
+fn resolve(name: &str, slot: &AtomicPtr<c_void>) -> Result<*mut c_void, CUresult> {
+    let Ok(library) = &*DRIVER else {
+        return Err(CUresult::CUDA_ERROR_NOT_INITIALIZED);
+    };
+    // SAFETY: any symbol can be read as an address.
+    let found = unsafe { library.get::<*mut c_void>(name) };
+    let address = found.map_or(ptr::null_mut(), |address| *address);
+    if address.is_null() {
+        return Err(CUresult::CUDA_ERROR_NOT_SUPPORTED);
+    }
+    slot.store(address, Ordering::Release);
+    Ok(address)
 }
 
 macro_rules! driver_functions {
     ($(pub fn $name:ident($($argument:ident: $type:ty),* $(,)?) -> CUresult;)*) => {
-        struct Functions {
-            $($name: unsafe extern "C" fn($($type),*) -> CUresult,)*
-        }
-
-        impl Functions {
-            fn resolve(library: &'static Library) -> Result<Self, LoadError> {
-                // SAFETY: each field's type comes from the declaration of that name in cuda.h.
-                unsafe { Ok(Self { $($name: symbol(library, stringify!($name))?,)* }) }
-            }
-        }
-
         $(
             /// # Safety
             ///
             /// The caller must meet what the CUDA Driver API manual requires for this call.
             #[inline]
             pub unsafe fn $name($($argument: $type),*) -> CUresult {
-                match &*DRIVER {
-                    // SAFETY: the caller meets the driver's requirements.
-                    Ok(functions) => unsafe { (functions.$name)($($argument),*) },
-                    Err(_) => CUresult::CUDA_ERROR_NOT_INITIALIZED,
+                type Function = unsafe extern "C" fn($($type),*) -> CUresult;
+                static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+                let mut address = ADDRESS.load(Ordering::Acquire);
+                if address.is_null() {
+                    match resolve(stringify!($name), &ADDRESS) {
+                        Ok(found) => address = found,
+                        Err(status) => return status,
+                    }
                 }
+                // SAFETY: the type comes from the declaration of this name in cuda.h, and the
+                // caller meets the driver's requirements.
+                unsafe { mem::transmute::<*mut c_void, Function>(address)($($argument),*) }
             }
         )*
     };

@@ -20,7 +20,7 @@ pub enum LoadError {
         /// The oldest version that works, written the same way.
         needed: i32,
     },
-    /// The library lacks a function that a driver of its version has.
+    /// The library lacks the function that tells its version, so it is no driver.
     #[non_exhaustive]
     MissingFunction {
         /// The file that was opened.

@@ -1,7 +1,7 @@
-//! Raw bindings to the part of the CUDA driver API that graphs need.
+//! Raw bindings to the CUDA driver API: every function, type and enum of CUDA 12.8's `cuda.h`.
 //!
-//! Each function has the name of its versioned driver symbol, such as [`cuStreamDestroy_v2`], and
-//! all of them exist in CUDA 12.8 and later. [`CUresult`] and the enums are integer newtypes,
+//! Each function has the name of its versioned driver symbol, such as [`cuStreamDestroy_v2`], and a
+//! program needs only the symbols that it calls. [`CUresult`] and the enums are integer newtypes,
 //! because a newer driver may return a value that the header did not know. NVIDIA's *CUDA Driver
 //! API* manual says what each call does and requires. The `cuda-graph` crate is the safe interface.
 //!
@@ -22,6 +22,10 @@
 //! |---|---|
 //! | `bindgen` (default) | Generates the declarations from the installed `cuda.h`. Without the feature, a header or libclang, a checked-in copy from CUDA 12.8 is used. |
 //! | `dynamic-loading` | Opens the driver at run time instead of linking it, so that a program also starts where there is none. See [`load`]. |
+//!
+//! The functions are those of CUDA 12.8 whichever header is installed. A newer one changes only the
+//! types: it adds enum values, and turns reserved space into fields, so build a struct with
+//! `..Default::default()`.
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("CUDA supports only 64-bit targets");
@@ -46,8 +50,10 @@ pub use types::*;
 ///
 /// With `dynamic-loading`, the first call of this or any other function opens the driver, and the
 /// outcome holds for the life of the process. After a failure, every driver function returns
-/// [`CUresult::CUDA_ERROR_NOT_INITIALIZED`]. A linked driver was loaded before `main`, so this
-/// always succeeds.
+/// [`CUresult::CUDA_ERROR_NOT_INITIALIZED`]. Each function is looked up at its first call, and
+/// returns [`CUresult::CUDA_ERROR_NOT_SUPPORTED`] if the driver lacks it.
+///
+/// A linked driver was loaded before `main`, so this always succeeds.
 ///
 /// # Errors
 ///

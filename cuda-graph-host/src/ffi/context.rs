@@ -6,7 +6,7 @@ use super::call::{call, infallible, query, refuse_forked_children, release};
 use super::pointer::{Out, write_text};
 use crate::device::{GREATEST_PRIORITY, LEAST_PRIORITY, MEMORY_BYTES, Settings};
 use crate::handle::Handle;
-use crate::status::{INVALID_CONTEXT, INVALID_VALUE, NOT_SUPPORTED, require};
+use crate::status::{INVALID_CONTEXT, INVALID_VALUE, NOT_SUPPORTED, explain, require};
 use crate::types::{CUdevice_attribute, CUresult};
 
 #[unsafe(no_mangle)]
@@ -92,6 +92,18 @@ extern "C" fn cuDevicePrimaryCtxRelease_v2(device: i32) -> CUresult {
     release("cuDevicePrimaryCtxRelease_v2").run(|driver| {
         let device = driver.device(device)?;
         driver.release_context(device)
+    })
+}
+
+/// Every context here is a primary one, which only its last release may destroy.
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxDestroy_v2(context: Handle) -> CUresult {
+    release("cuCtxDestroy_v2").run(|driver| {
+        require(!context.is_null(), INVALID_VALUE)?;
+        driver.device_of_context(context)?;
+        let cause = "cuCtxDestroy_v2 cannot destroy a primary context; \
+                     call cuDevicePrimaryCtxRelease_v2";
+        Err(explain(INVALID_CONTEXT, cause))
     })
 }
 

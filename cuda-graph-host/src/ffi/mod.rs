@@ -4,6 +4,7 @@
 //! means in the safety comments. Opaque pointers are declared as [`crate::handle::Handle`], and
 //! device addresses as `usize`; both have the ABI of the types in the header.
 
+mod absent;
 mod call;
 mod context;
 mod control;

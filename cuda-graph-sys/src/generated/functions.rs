@@ -15,24 +15,112 @@ driver_functions! {
         len: ::libc::c_int,
         dev: CUdevice,
     ) -> CUresult;
+    pub fn cuDeviceGetUuid(uuid: *mut CUuuid, dev: CUdevice) -> CUresult;
+    pub fn cuDeviceGetUuid_v2(uuid: *mut CUuuid, dev: CUdevice) -> CUresult;
+    pub fn cuDeviceGetLuid(
+        luid: *mut ::libc::c_char,
+        deviceNodeMask: *mut ::libc::c_uint,
+        dev: CUdevice,
+    ) -> CUresult;
     pub fn cuDeviceTotalMem_v2(bytes: *mut usize, dev: CUdevice) -> CUresult;
+    pub fn cuDeviceGetTexture1DLinearMaxWidth(
+        maxWidthInElements: *mut usize,
+        format: CUarray_format,
+        numChannels: ::libc::c_uint,
+        dev: CUdevice,
+    ) -> CUresult;
     pub fn cuDeviceGetAttribute(
         pi: *mut ::libc::c_int,
         attrib: CUdevice_attribute,
         dev: CUdevice,
     ) -> CUresult;
+    pub fn cuDeviceGetNvSciSyncAttributes(
+        nvSciSyncAttrList: *mut ::libc::c_void,
+        dev: CUdevice,
+        flags: ::libc::c_int,
+    ) -> CUresult;
+    pub fn cuDeviceSetMemPool(dev: CUdevice, pool: CUmemoryPool) -> CUresult;
+    pub fn cuDeviceGetMemPool(pool: *mut CUmemoryPool, dev: CUdevice) -> CUresult;
+    pub fn cuDeviceGetDefaultMemPool(
+        pool_out: *mut CUmemoryPool,
+        dev: CUdevice,
+    ) -> CUresult;
+    pub fn cuDeviceGetExecAffinitySupport(
+        pi: *mut ::libc::c_int,
+        type_: CUexecAffinityType,
+        dev: CUdevice,
+    ) -> CUresult;
+    pub fn cuFlushGPUDirectRDMAWrites(
+        target: CUflushGPUDirectRDMAWritesTarget,
+        scope: CUflushGPUDirectRDMAWritesScope,
+    ) -> CUresult;
+    pub fn cuDeviceGetProperties(prop: *mut CUdevprop, dev: CUdevice) -> CUresult;
+    pub fn cuDeviceComputeCapability(
+        major: *mut ::libc::c_int,
+        minor: *mut ::libc::c_int,
+        dev: CUdevice,
+    ) -> CUresult;
     pub fn cuDevicePrimaryCtxRetain(pctx: *mut CUcontext, dev: CUdevice) -> CUresult;
     pub fn cuDevicePrimaryCtxRelease_v2(dev: CUdevice) -> CUresult;
+    pub fn cuDevicePrimaryCtxSetFlags_v2(
+        dev: CUdevice,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuDevicePrimaryCtxGetState(
+        dev: CUdevice,
+        flags: *mut ::libc::c_uint,
+        active: *mut ::libc::c_int,
+    ) -> CUresult;
+    pub fn cuDevicePrimaryCtxReset_v2(dev: CUdevice) -> CUresult;
+    pub fn cuCtxCreate_v2(
+        pctx: *mut CUcontext,
+        flags: ::libc::c_uint,
+        dev: CUdevice,
+    ) -> CUresult;
+    pub fn cuCtxCreate_v3(
+        pctx: *mut CUcontext,
+        paramsArray: *mut CUexecAffinityParam,
+        numParams: ::libc::c_int,
+        flags: ::libc::c_uint,
+        dev: CUdevice,
+    ) -> CUresult;
+    pub fn cuCtxCreate_v4(
+        pctx: *mut CUcontext,
+        ctxCreateParams: *mut CUctxCreateParams,
+        flags: ::libc::c_uint,
+        dev: CUdevice,
+    ) -> CUresult;
+    pub fn cuCtxDestroy_v2(ctx: CUcontext) -> CUresult;
     pub fn cuCtxPushCurrent_v2(ctx: CUcontext) -> CUresult;
     pub fn cuCtxPopCurrent_v2(pctx: *mut CUcontext) -> CUresult;
     pub fn cuCtxSetCurrent(ctx: CUcontext) -> CUresult;
     pub fn cuCtxGetCurrent(pctx: *mut CUcontext) -> CUresult;
     pub fn cuCtxGetDevice(device: *mut CUdevice) -> CUresult;
+    pub fn cuCtxGetFlags(flags: *mut ::libc::c_uint) -> CUresult;
+    pub fn cuCtxSetFlags(flags: ::libc::c_uint) -> CUresult;
+    pub fn cuCtxGetId(ctx: CUcontext, ctxId: *mut ::libc::c_ulonglong) -> CUresult;
     pub fn cuCtxSynchronize() -> CUresult;
+    pub fn cuCtxSetLimit(limit: CUlimit, value: usize) -> CUresult;
+    pub fn cuCtxGetLimit(pvalue: *mut usize, limit: CUlimit) -> CUresult;
+    pub fn cuCtxGetCacheConfig(pconfig: *mut CUfunc_cache) -> CUresult;
+    pub fn cuCtxSetCacheConfig(config: CUfunc_cache) -> CUresult;
+    pub fn cuCtxGetApiVersion(ctx: CUcontext, version: *mut ::libc::c_uint) -> CUresult;
     pub fn cuCtxGetStreamPriorityRange(
         leastPriority: *mut ::libc::c_int,
         greatestPriority: *mut ::libc::c_int,
     ) -> CUresult;
+    pub fn cuCtxResetPersistingL2Cache() -> CUresult;
+    pub fn cuCtxGetExecAffinity(
+        pExecAffinity: *mut CUexecAffinityParam,
+        type_: CUexecAffinityType,
+    ) -> CUresult;
+    pub fn cuCtxRecordEvent(hCtx: CUcontext, hEvent: CUevent) -> CUresult;
+    pub fn cuCtxWaitEvent(hCtx: CUcontext, hEvent: CUevent) -> CUresult;
+    pub fn cuCtxAttach(pctx: *mut CUcontext, flags: ::libc::c_uint) -> CUresult;
+    pub fn cuCtxDetach(ctx: CUcontext) -> CUresult;
+    pub fn cuCtxGetSharedMemConfig(pConfig: *mut CUsharedconfig) -> CUresult;
+    pub fn cuCtxSetSharedMemConfig(config: CUsharedconfig) -> CUresult;
+    pub fn cuModuleLoad(module: *mut CUmodule, fname: *const ::libc::c_char) -> CUresult;
     pub fn cuModuleLoadData(
         module: *mut CUmodule,
         image: *const ::libc::c_void,
@@ -44,11 +132,25 @@ driver_functions! {
         options: *mut CUjit_option,
         optionValues: *mut *mut ::libc::c_void,
     ) -> CUresult;
+    pub fn cuModuleLoadFatBinary(
+        module: *mut CUmodule,
+        fatCubin: *const ::libc::c_void,
+    ) -> CUresult;
     pub fn cuModuleUnload(hmod: CUmodule) -> CUresult;
+    pub fn cuModuleGetLoadingMode(mode: *mut CUmoduleLoadingMode) -> CUresult;
     pub fn cuModuleGetFunction(
         hfunc: *mut CUfunction,
         hmod: CUmodule,
         name: *const ::libc::c_char,
+    ) -> CUresult;
+    pub fn cuModuleGetFunctionCount(
+        count: *mut ::libc::c_uint,
+        mod_: CUmodule,
+    ) -> CUresult;
+    pub fn cuModuleEnumerateFunctions(
+        functions: *mut CUfunction,
+        numFunctions: ::libc::c_uint,
+        mod_: CUmodule,
     ) -> CUresult;
     pub fn cuModuleGetGlobal_v2(
         dptr: *mut CUdeviceptr,
@@ -56,9 +158,137 @@ driver_functions! {
         hmod: CUmodule,
         name: *const ::libc::c_char,
     ) -> CUresult;
+    pub fn cuLinkCreate_v2(
+        numOptions: ::libc::c_uint,
+        options: *mut CUjit_option,
+        optionValues: *mut *mut ::libc::c_void,
+        stateOut: *mut CUlinkState,
+    ) -> CUresult;
+    pub fn cuLinkAddData_v2(
+        state: CUlinkState,
+        type_: CUjitInputType,
+        data: *mut ::libc::c_void,
+        size: usize,
+        name: *const ::libc::c_char,
+        numOptions: ::libc::c_uint,
+        options: *mut CUjit_option,
+        optionValues: *mut *mut ::libc::c_void,
+    ) -> CUresult;
+    pub fn cuLinkAddFile_v2(
+        state: CUlinkState,
+        type_: CUjitInputType,
+        path: *const ::libc::c_char,
+        numOptions: ::libc::c_uint,
+        options: *mut CUjit_option,
+        optionValues: *mut *mut ::libc::c_void,
+    ) -> CUresult;
+    pub fn cuLinkComplete(
+        state: CUlinkState,
+        cubinOut: *mut *mut ::libc::c_void,
+        sizeOut: *mut usize,
+    ) -> CUresult;
+    pub fn cuLinkDestroy(state: CUlinkState) -> CUresult;
+    pub fn cuModuleGetTexRef(
+        pTexRef: *mut CUtexref,
+        hmod: CUmodule,
+        name: *const ::libc::c_char,
+    ) -> CUresult;
+    pub fn cuModuleGetSurfRef(
+        pSurfRef: *mut CUsurfref,
+        hmod: CUmodule,
+        name: *const ::libc::c_char,
+    ) -> CUresult;
+    pub fn cuLibraryLoadData(
+        library: *mut CUlibrary,
+        code: *const ::libc::c_void,
+        jitOptions: *mut CUjit_option,
+        jitOptionsValues: *mut *mut ::libc::c_void,
+        numJitOptions: ::libc::c_uint,
+        libraryOptions: *mut CUlibraryOption,
+        libraryOptionValues: *mut *mut ::libc::c_void,
+        numLibraryOptions: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuLibraryLoadFromFile(
+        library: *mut CUlibrary,
+        fileName: *const ::libc::c_char,
+        jitOptions: *mut CUjit_option,
+        jitOptionsValues: *mut *mut ::libc::c_void,
+        numJitOptions: ::libc::c_uint,
+        libraryOptions: *mut CUlibraryOption,
+        libraryOptionValues: *mut *mut ::libc::c_void,
+        numLibraryOptions: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuLibraryUnload(library: CUlibrary) -> CUresult;
+    pub fn cuLibraryGetKernel(
+        pKernel: *mut CUkernel,
+        library: CUlibrary,
+        name: *const ::libc::c_char,
+    ) -> CUresult;
+    pub fn cuLibraryGetKernelCount(
+        count: *mut ::libc::c_uint,
+        lib: CUlibrary,
+    ) -> CUresult;
+    pub fn cuLibraryEnumerateKernels(
+        kernels: *mut CUkernel,
+        numKernels: ::libc::c_uint,
+        lib: CUlibrary,
+    ) -> CUresult;
+    pub fn cuLibraryGetModule(pMod: *mut CUmodule, library: CUlibrary) -> CUresult;
     pub fn cuKernelGetFunction(pFunc: *mut CUfunction, kernel: CUkernel) -> CUresult;
+    pub fn cuKernelGetLibrary(pLib: *mut CUlibrary, kernel: CUkernel) -> CUresult;
+    pub fn cuLibraryGetGlobal(
+        dptr: *mut CUdeviceptr,
+        bytes: *mut usize,
+        library: CUlibrary,
+        name: *const ::libc::c_char,
+    ) -> CUresult;
+    pub fn cuLibraryGetManaged(
+        dptr: *mut CUdeviceptr,
+        bytes: *mut usize,
+        library: CUlibrary,
+        name: *const ::libc::c_char,
+    ) -> CUresult;
+    pub fn cuLibraryGetUnifiedFunction(
+        fptr: *mut *mut ::libc::c_void,
+        library: CUlibrary,
+        symbol: *const ::libc::c_char,
+    ) -> CUresult;
+    pub fn cuKernelGetAttribute(
+        pi: *mut ::libc::c_int,
+        attrib: CUfunction_attribute,
+        kernel: CUkernel,
+        dev: CUdevice,
+    ) -> CUresult;
+    pub fn cuKernelSetAttribute(
+        attrib: CUfunction_attribute,
+        val: ::libc::c_int,
+        kernel: CUkernel,
+        dev: CUdevice,
+    ) -> CUresult;
+    pub fn cuKernelSetCacheConfig(
+        kernel: CUkernel,
+        config: CUfunc_cache,
+        dev: CUdevice,
+    ) -> CUresult;
+    pub fn cuKernelGetName(
+        name: *mut *const ::libc::c_char,
+        hfunc: CUkernel,
+    ) -> CUresult;
+    pub fn cuKernelGetParamInfo(
+        kernel: CUkernel,
+        paramIndex: usize,
+        paramOffset: *mut usize,
+        paramSize: *mut usize,
+    ) -> CUresult;
     pub fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) -> CUresult;
     pub fn cuMemAlloc_v2(dptr: *mut CUdeviceptr, bytesize: usize) -> CUresult;
+    pub fn cuMemAllocPitch_v2(
+        dptr: *mut CUdeviceptr,
+        pPitch: *mut usize,
+        WidthInBytes: usize,
+        Height: usize,
+        ElementSizeBytes: ::libc::c_uint,
+    ) -> CUresult;
     pub fn cuMemFree_v2(dptr: CUdeviceptr) -> CUresult;
     pub fn cuMemGetAddressRange_v2(
         pbase: *mut CUdeviceptr,
@@ -72,6 +302,71 @@ driver_functions! {
         bytesize: usize,
         Flags: ::libc::c_uint,
     ) -> CUresult;
+    pub fn cuMemHostGetDevicePointer_v2(
+        pdptr: *mut CUdeviceptr,
+        p: *mut ::libc::c_void,
+        Flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuMemHostGetFlags(
+        pFlags: *mut ::libc::c_uint,
+        p: *mut ::libc::c_void,
+    ) -> CUresult;
+    pub fn cuMemAllocManaged(
+        dptr: *mut CUdeviceptr,
+        bytesize: usize,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuDeviceRegisterAsyncNotification(
+        device: CUdevice,
+        callbackFunc: CUasyncCallback,
+        userData: *mut ::libc::c_void,
+        callback: *mut CUasyncCallbackHandle,
+    ) -> CUresult;
+    pub fn cuDeviceUnregisterAsyncNotification(
+        device: CUdevice,
+        callback: CUasyncCallbackHandle,
+    ) -> CUresult;
+    pub fn cuDeviceGetByPCIBusId(
+        dev: *mut CUdevice,
+        pciBusId: *const ::libc::c_char,
+    ) -> CUresult;
+    pub fn cuDeviceGetPCIBusId(
+        pciBusId: *mut ::libc::c_char,
+        len: ::libc::c_int,
+        dev: CUdevice,
+    ) -> CUresult;
+    pub fn cuIpcGetEventHandle(
+        pHandle: *mut CUipcEventHandle,
+        event: CUevent,
+    ) -> CUresult;
+    pub fn cuIpcOpenEventHandle(
+        phEvent: *mut CUevent,
+        handle: CUipcEventHandle,
+    ) -> CUresult;
+    pub fn cuIpcGetMemHandle(
+        pHandle: *mut CUipcMemHandle,
+        dptr: CUdeviceptr,
+    ) -> CUresult;
+    pub fn cuIpcOpenMemHandle_v2(
+        pdptr: *mut CUdeviceptr,
+        handle: CUipcMemHandle,
+        Flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuIpcCloseMemHandle(dptr: CUdeviceptr) -> CUresult;
+    pub fn cuMemHostRegister_v2(
+        p: *mut ::libc::c_void,
+        bytesize: usize,
+        Flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuMemHostUnregister(p: *mut ::libc::c_void) -> CUresult;
+    pub fn cuMemcpy(dst: CUdeviceptr, src: CUdeviceptr, ByteCount: usize) -> CUresult;
+    pub fn cuMemcpyPeer(
+        dstDevice: CUdeviceptr,
+        dstContext: CUcontext,
+        srcDevice: CUdeviceptr,
+        srcContext: CUcontext,
+        ByteCount: usize,
+    ) -> CUresult;
     pub fn cuMemcpyHtoD_v2(
         dstDevice: CUdeviceptr,
         srcHost: *const ::libc::c_void,
@@ -81,6 +376,60 @@ driver_functions! {
         dstHost: *mut ::libc::c_void,
         srcDevice: CUdeviceptr,
         ByteCount: usize,
+    ) -> CUresult;
+    pub fn cuMemcpyDtoD_v2(
+        dstDevice: CUdeviceptr,
+        srcDevice: CUdeviceptr,
+        ByteCount: usize,
+    ) -> CUresult;
+    pub fn cuMemcpyDtoA_v2(
+        dstArray: CUarray,
+        dstOffset: usize,
+        srcDevice: CUdeviceptr,
+        ByteCount: usize,
+    ) -> CUresult;
+    pub fn cuMemcpyAtoD_v2(
+        dstDevice: CUdeviceptr,
+        srcArray: CUarray,
+        srcOffset: usize,
+        ByteCount: usize,
+    ) -> CUresult;
+    pub fn cuMemcpyHtoA_v2(
+        dstArray: CUarray,
+        dstOffset: usize,
+        srcHost: *const ::libc::c_void,
+        ByteCount: usize,
+    ) -> CUresult;
+    pub fn cuMemcpyAtoH_v2(
+        dstHost: *mut ::libc::c_void,
+        srcArray: CUarray,
+        srcOffset: usize,
+        ByteCount: usize,
+    ) -> CUresult;
+    pub fn cuMemcpyAtoA_v2(
+        dstArray: CUarray,
+        dstOffset: usize,
+        srcArray: CUarray,
+        srcOffset: usize,
+        ByteCount: usize,
+    ) -> CUresult;
+    pub fn cuMemcpy2D_v2(pCopy: *const CUDA_MEMCPY2D) -> CUresult;
+    pub fn cuMemcpy2DUnaligned_v2(pCopy: *const CUDA_MEMCPY2D) -> CUresult;
+    pub fn cuMemcpy3D_v2(pCopy: *const CUDA_MEMCPY3D) -> CUresult;
+    pub fn cuMemcpy3DPeer(pCopy: *const CUDA_MEMCPY3D_PEER) -> CUresult;
+    pub fn cuMemcpyAsync(
+        dst: CUdeviceptr,
+        src: CUdeviceptr,
+        ByteCount: usize,
+        hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuMemcpyPeerAsync(
+        dstDevice: CUdeviceptr,
+        dstContext: CUcontext,
+        srcDevice: CUdeviceptr,
+        srcContext: CUcontext,
+        ByteCount: usize,
+        hStream: CUstream,
     ) -> CUresult;
     pub fn cuMemcpyHtoDAsync_v2(
         dstDevice: CUdeviceptr,
@@ -100,9 +449,85 @@ driver_functions! {
         ByteCount: usize,
         hStream: CUstream,
     ) -> CUresult;
+    pub fn cuMemcpyHtoAAsync_v2(
+        dstArray: CUarray,
+        dstOffset: usize,
+        srcHost: *const ::libc::c_void,
+        ByteCount: usize,
+        hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuMemcpyAtoHAsync_v2(
+        dstHost: *mut ::libc::c_void,
+        srcArray: CUarray,
+        srcOffset: usize,
+        ByteCount: usize,
+        hStream: CUstream,
+    ) -> CUresult;
     pub fn cuMemcpy2DAsync_v2(
         pCopy: *const CUDA_MEMCPY2D,
         hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuMemcpy3DAsync_v2(
+        pCopy: *const CUDA_MEMCPY3D,
+        hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuMemcpy3DPeerAsync(
+        pCopy: *const CUDA_MEMCPY3D_PEER,
+        hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuMemcpyBatchAsync(
+        dsts: *mut CUdeviceptr,
+        srcs: *mut CUdeviceptr,
+        sizes: *mut usize,
+        count: usize,
+        attrs: *mut CUmemcpyAttributes,
+        attrsIdxs: *mut usize,
+        numAttrs: usize,
+        failIdx: *mut usize,
+        hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuMemcpy3DBatchAsync(
+        numOps: usize,
+        opList: *mut CUDA_MEMCPY3D_BATCH_OP,
+        failIdx: *mut usize,
+        flags: ::libc::c_ulonglong,
+        hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuMemsetD8_v2(
+        dstDevice: CUdeviceptr,
+        uc: ::libc::c_uchar,
+        N: usize,
+    ) -> CUresult;
+    pub fn cuMemsetD16_v2(
+        dstDevice: CUdeviceptr,
+        us: ::libc::c_ushort,
+        N: usize,
+    ) -> CUresult;
+    pub fn cuMemsetD32_v2(
+        dstDevice: CUdeviceptr,
+        ui: ::libc::c_uint,
+        N: usize,
+    ) -> CUresult;
+    pub fn cuMemsetD2D8_v2(
+        dstDevice: CUdeviceptr,
+        dstPitch: usize,
+        uc: ::libc::c_uchar,
+        Width: usize,
+        Height: usize,
+    ) -> CUresult;
+    pub fn cuMemsetD2D16_v2(
+        dstDevice: CUdeviceptr,
+        dstPitch: usize,
+        us: ::libc::c_ushort,
+        Width: usize,
+        Height: usize,
+    ) -> CUresult;
+    pub fn cuMemsetD2D32_v2(
+        dstDevice: CUdeviceptr,
+        dstPitch: usize,
+        ui: ::libc::c_uint,
+        Width: usize,
+        Height: usize,
     ) -> CUresult;
     pub fn cuMemsetD8Async(
         dstDevice: CUdeviceptr,
@@ -146,6 +571,134 @@ driver_functions! {
         Height: usize,
         hStream: CUstream,
     ) -> CUresult;
+    pub fn cuArrayCreate_v2(
+        pHandle: *mut CUarray,
+        pAllocateArray: *const CUDA_ARRAY_DESCRIPTOR,
+    ) -> CUresult;
+    pub fn cuArrayGetDescriptor_v2(
+        pArrayDescriptor: *mut CUDA_ARRAY_DESCRIPTOR,
+        hArray: CUarray,
+    ) -> CUresult;
+    pub fn cuArrayGetSparseProperties(
+        sparseProperties: *mut CUDA_ARRAY_SPARSE_PROPERTIES,
+        array: CUarray,
+    ) -> CUresult;
+    pub fn cuMipmappedArrayGetSparseProperties(
+        sparseProperties: *mut CUDA_ARRAY_SPARSE_PROPERTIES,
+        mipmap: CUmipmappedArray,
+    ) -> CUresult;
+    pub fn cuArrayGetMemoryRequirements(
+        memoryRequirements: *mut CUDA_ARRAY_MEMORY_REQUIREMENTS,
+        array: CUarray,
+        device: CUdevice,
+    ) -> CUresult;
+    pub fn cuMipmappedArrayGetMemoryRequirements(
+        memoryRequirements: *mut CUDA_ARRAY_MEMORY_REQUIREMENTS,
+        mipmap: CUmipmappedArray,
+        device: CUdevice,
+    ) -> CUresult;
+    pub fn cuArrayGetPlane(
+        pPlaneArray: *mut CUarray,
+        hArray: CUarray,
+        planeIdx: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuArrayDestroy(hArray: CUarray) -> CUresult;
+    pub fn cuArray3DCreate_v2(
+        pHandle: *mut CUarray,
+        pAllocateArray: *const CUDA_ARRAY3D_DESCRIPTOR,
+    ) -> CUresult;
+    pub fn cuArray3DGetDescriptor_v2(
+        pArrayDescriptor: *mut CUDA_ARRAY3D_DESCRIPTOR,
+        hArray: CUarray,
+    ) -> CUresult;
+    pub fn cuMipmappedArrayCreate(
+        pHandle: *mut CUmipmappedArray,
+        pMipmappedArrayDesc: *const CUDA_ARRAY3D_DESCRIPTOR,
+        numMipmapLevels: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuMipmappedArrayGetLevel(
+        pLevelArray: *mut CUarray,
+        hMipmappedArray: CUmipmappedArray,
+        level: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuMipmappedArrayDestroy(hMipmappedArray: CUmipmappedArray) -> CUresult;
+    pub fn cuMemGetHandleForAddressRange(
+        handle: *mut ::libc::c_void,
+        dptr: CUdeviceptr,
+        size: usize,
+        handleType: CUmemRangeHandleType,
+        flags: ::libc::c_ulonglong,
+    ) -> CUresult;
+    pub fn cuMemBatchDecompressAsync(
+        paramsArray: *mut CUmemDecompressParams,
+        count: usize,
+        flags: ::libc::c_uint,
+        errorIndex: *mut usize,
+        stream: CUstream,
+    ) -> CUresult;
+    pub fn cuMemAddressReserve(
+        ptr: *mut CUdeviceptr,
+        size: usize,
+        alignment: usize,
+        addr: CUdeviceptr,
+        flags: ::libc::c_ulonglong,
+    ) -> CUresult;
+    pub fn cuMemAddressFree(ptr: CUdeviceptr, size: usize) -> CUresult;
+    pub fn cuMemCreate(
+        handle: *mut CUmemGenericAllocationHandle,
+        size: usize,
+        prop: *const CUmemAllocationProp,
+        flags: ::libc::c_ulonglong,
+    ) -> CUresult;
+    pub fn cuMemRelease(handle: CUmemGenericAllocationHandle) -> CUresult;
+    pub fn cuMemMap(
+        ptr: CUdeviceptr,
+        size: usize,
+        offset: usize,
+        handle: CUmemGenericAllocationHandle,
+        flags: ::libc::c_ulonglong,
+    ) -> CUresult;
+    pub fn cuMemMapArrayAsync(
+        mapInfoList: *mut CUarrayMapInfo,
+        count: ::libc::c_uint,
+        hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuMemUnmap(ptr: CUdeviceptr, size: usize) -> CUresult;
+    pub fn cuMemSetAccess(
+        ptr: CUdeviceptr,
+        size: usize,
+        desc: *const CUmemAccessDesc,
+        count: usize,
+    ) -> CUresult;
+    pub fn cuMemGetAccess(
+        flags: *mut ::libc::c_ulonglong,
+        location: *const CUmemLocation,
+        ptr: CUdeviceptr,
+    ) -> CUresult;
+    pub fn cuMemExportToShareableHandle(
+        shareableHandle: *mut ::libc::c_void,
+        handle: CUmemGenericAllocationHandle,
+        handleType: CUmemAllocationHandleType,
+        flags: ::libc::c_ulonglong,
+    ) -> CUresult;
+    pub fn cuMemImportFromShareableHandle(
+        handle: *mut CUmemGenericAllocationHandle,
+        osHandle: *mut ::libc::c_void,
+        shHandleType: CUmemAllocationHandleType,
+    ) -> CUresult;
+    pub fn cuMemGetAllocationGranularity(
+        granularity: *mut usize,
+        prop: *const CUmemAllocationProp,
+        option: CUmemAllocationGranularity_flags,
+    ) -> CUresult;
+    pub fn cuMemGetAllocationPropertiesFromHandle(
+        prop: *mut CUmemAllocationProp,
+        handle: CUmemGenericAllocationHandle,
+    ) -> CUresult;
+    pub fn cuMemRetainAllocationHandle(
+        handle: *mut CUmemGenericAllocationHandle,
+        addr: *mut ::libc::c_void,
+    ) -> CUresult;
     pub fn cuMemFreeAsync(dptr: CUdeviceptr, hStream: CUstream) -> CUresult;
     pub fn cuMemAllocAsync(
         dptr: *mut CUdeviceptr,
@@ -163,6 +716,16 @@ driver_functions! {
         attr: CUmemPool_attribute,
         value: *mut ::libc::c_void,
     ) -> CUresult;
+    pub fn cuMemPoolSetAccess(
+        pool: CUmemoryPool,
+        map: *const CUmemAccessDesc,
+        count: usize,
+    ) -> CUresult;
+    pub fn cuMemPoolGetAccess(
+        flags: *mut CUmemAccess_flags,
+        memPool: CUmemoryPool,
+        location: *mut CUmemLocation,
+    ) -> CUresult;
     pub fn cuMemPoolCreate(
         pool: *mut CUmemoryPool,
         poolProps: *const CUmemPoolProps,
@@ -174,9 +737,115 @@ driver_functions! {
         pool: CUmemoryPool,
         hStream: CUstream,
     ) -> CUresult;
+    pub fn cuMemPoolExportToShareableHandle(
+        handle_out: *mut ::libc::c_void,
+        pool: CUmemoryPool,
+        handleType: CUmemAllocationHandleType,
+        flags: ::libc::c_ulonglong,
+    ) -> CUresult;
+    pub fn cuMemPoolImportFromShareableHandle(
+        pool_out: *mut CUmemoryPool,
+        handle: *mut ::libc::c_void,
+        handleType: CUmemAllocationHandleType,
+        flags: ::libc::c_ulonglong,
+    ) -> CUresult;
+    pub fn cuMemPoolExportPointer(
+        shareData_out: *mut CUmemPoolPtrExportData,
+        ptr: CUdeviceptr,
+    ) -> CUresult;
+    pub fn cuMemPoolImportPointer(
+        ptr_out: *mut CUdeviceptr,
+        pool: CUmemoryPool,
+        shareData: *mut CUmemPoolPtrExportData,
+    ) -> CUresult;
+    pub fn cuMulticastCreate(
+        mcHandle: *mut CUmemGenericAllocationHandle,
+        prop: *const CUmulticastObjectProp,
+    ) -> CUresult;
+    pub fn cuMulticastAddDevice(
+        mcHandle: CUmemGenericAllocationHandle,
+        dev: CUdevice,
+    ) -> CUresult;
+    pub fn cuMulticastBindMem(
+        mcHandle: CUmemGenericAllocationHandle,
+        mcOffset: usize,
+        memHandle: CUmemGenericAllocationHandle,
+        memOffset: usize,
+        size: usize,
+        flags: ::libc::c_ulonglong,
+    ) -> CUresult;
+    pub fn cuMulticastBindAddr(
+        mcHandle: CUmemGenericAllocationHandle,
+        mcOffset: usize,
+        memptr: CUdeviceptr,
+        size: usize,
+        flags: ::libc::c_ulonglong,
+    ) -> CUresult;
+    pub fn cuMulticastUnbind(
+        mcHandle: CUmemGenericAllocationHandle,
+        dev: CUdevice,
+        mcOffset: usize,
+        size: usize,
+    ) -> CUresult;
+    pub fn cuMulticastGetGranularity(
+        granularity: *mut usize,
+        prop: *const CUmulticastObjectProp,
+        option: CUmulticastGranularity_flags,
+    ) -> CUresult;
     pub fn cuPointerGetAttribute(
         data: *mut ::libc::c_void,
         attribute: CUpointer_attribute,
+        ptr: CUdeviceptr,
+    ) -> CUresult;
+    pub fn cuMemPrefetchAsync(
+        devPtr: CUdeviceptr,
+        count: usize,
+        dstDevice: CUdevice,
+        hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuMemPrefetchAsync_v2(
+        devPtr: CUdeviceptr,
+        count: usize,
+        location: CUmemLocation,
+        flags: ::libc::c_uint,
+        hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuMemAdvise(
+        devPtr: CUdeviceptr,
+        count: usize,
+        advice: CUmem_advise,
+        device: CUdevice,
+    ) -> CUresult;
+    pub fn cuMemAdvise_v2(
+        devPtr: CUdeviceptr,
+        count: usize,
+        advice: CUmem_advise,
+        location: CUmemLocation,
+    ) -> CUresult;
+    pub fn cuMemRangeGetAttribute(
+        data: *mut ::libc::c_void,
+        dataSize: usize,
+        attribute: CUmem_range_attribute,
+        devPtr: CUdeviceptr,
+        count: usize,
+    ) -> CUresult;
+    pub fn cuMemRangeGetAttributes(
+        data: *mut *mut ::libc::c_void,
+        dataSizes: *mut usize,
+        attributes: *mut CUmem_range_attribute,
+        numAttributes: usize,
+        devPtr: CUdeviceptr,
+        count: usize,
+    ) -> CUresult;
+    pub fn cuPointerSetAttribute(
+        value: *const ::libc::c_void,
+        attribute: CUpointer_attribute,
+        ptr: CUdeviceptr,
+    ) -> CUresult;
+    pub fn cuPointerGetAttributes(
+        numAttributes: ::libc::c_uint,
+        attributes: *mut CUpointer_attribute,
+        data: *mut *mut ::libc::c_void,
         ptr: CUdeviceptr,
     ) -> CUresult;
     pub fn cuStreamCreate(phStream: *mut CUstream, Flags: ::libc::c_uint) -> CUresult;
@@ -189,16 +858,28 @@ driver_functions! {
         hStream: CUstream,
         priority: *mut ::libc::c_int,
     ) -> CUresult;
+    pub fn cuStreamGetDevice(hStream: CUstream, device: *mut CUdevice) -> CUresult;
     pub fn cuStreamGetFlags(hStream: CUstream, flags: *mut ::libc::c_uint) -> CUresult;
     pub fn cuStreamGetId(
         hStream: CUstream,
         streamId: *mut ::libc::c_ulonglong,
     ) -> CUresult;
     pub fn cuStreamGetCtx(hStream: CUstream, pctx: *mut CUcontext) -> CUresult;
+    pub fn cuStreamGetCtx_v2(
+        hStream: CUstream,
+        pCtx: *mut CUcontext,
+        pGreenCtx: *mut CUgreenCtx,
+    ) -> CUresult;
     pub fn cuStreamWaitEvent(
         hStream: CUstream,
         hEvent: CUevent,
         Flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuStreamAddCallback(
+        hStream: CUstream,
+        callback: CUstreamCallback,
+        userData: *mut ::libc::c_void,
+        flags: ::libc::c_uint,
     ) -> CUresult;
     pub fn cuStreamBeginCapture_v2(
         hStream: CUstream,
@@ -218,6 +899,14 @@ driver_functions! {
         hStream: CUstream,
         captureStatus: *mut CUstreamCaptureStatus,
     ) -> CUresult;
+    pub fn cuStreamGetCaptureInfo_v2(
+        hStream: CUstream,
+        captureStatus_out: *mut CUstreamCaptureStatus,
+        id_out: *mut cuuint64_t,
+        graph_out: *mut CUgraph,
+        dependencies_out: *mut *const CUgraphNode,
+        numDependencies_out: *mut usize,
+    ) -> CUresult;
     pub fn cuStreamGetCaptureInfo_v3(
         hStream: CUstream,
         captureStatus_out: *mut CUstreamCaptureStatus,
@@ -227,6 +916,12 @@ driver_functions! {
         edgeData_out: *mut *const CUgraphEdgeData,
         numDependencies_out: *mut usize,
     ) -> CUresult;
+    pub fn cuStreamUpdateCaptureDependencies(
+        hStream: CUstream,
+        dependencies: *mut CUgraphNode,
+        numDependencies: usize,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
     pub fn cuStreamUpdateCaptureDependencies_v2(
         hStream: CUstream,
         dependencies: *mut CUgraphNode,
@@ -234,9 +929,26 @@ driver_functions! {
         numDependencies: usize,
         flags: ::libc::c_uint,
     ) -> CUresult;
+    pub fn cuStreamAttachMemAsync(
+        hStream: CUstream,
+        dptr: CUdeviceptr,
+        length: usize,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
     pub fn cuStreamQuery(hStream: CUstream) -> CUresult;
     pub fn cuStreamSynchronize(hStream: CUstream) -> CUresult;
     pub fn cuStreamDestroy_v2(hStream: CUstream) -> CUresult;
+    pub fn cuStreamCopyAttributes(dst: CUstream, src: CUstream) -> CUresult;
+    pub fn cuStreamGetAttribute(
+        hStream: CUstream,
+        attr: CUstreamAttrID,
+        value_out: *mut CUstreamAttrValue,
+    ) -> CUresult;
+    pub fn cuStreamSetAttribute(
+        hStream: CUstream,
+        attr: CUstreamAttrID,
+        value: *const CUstreamAttrValue,
+    ) -> CUresult;
     pub fn cuEventCreate(phEvent: *mut CUevent, Flags: ::libc::c_uint) -> CUresult;
     pub fn cuEventRecord(hEvent: CUevent, hStream: CUstream) -> CUresult;
     pub fn cuEventRecordWithFlags(
@@ -247,10 +959,77 @@ driver_functions! {
     pub fn cuEventQuery(hEvent: CUevent) -> CUresult;
     pub fn cuEventSynchronize(hEvent: CUevent) -> CUresult;
     pub fn cuEventDestroy_v2(hEvent: CUevent) -> CUresult;
+    pub fn cuEventElapsedTime(
+        pMilliseconds: *mut f32,
+        hStart: CUevent,
+        hEnd: CUevent,
+    ) -> CUresult;
     pub fn cuEventElapsedTime_v2(
         pMilliseconds: *mut f32,
         hStart: CUevent,
         hEnd: CUevent,
+    ) -> CUresult;
+    pub fn cuImportExternalMemory(
+        extMem_out: *mut CUexternalMemory,
+        memHandleDesc: *const CUDA_EXTERNAL_MEMORY_HANDLE_DESC,
+    ) -> CUresult;
+    pub fn cuExternalMemoryGetMappedBuffer(
+        devPtr: *mut CUdeviceptr,
+        extMem: CUexternalMemory,
+        bufferDesc: *const CUDA_EXTERNAL_MEMORY_BUFFER_DESC,
+    ) -> CUresult;
+    pub fn cuExternalMemoryGetMappedMipmappedArray(
+        mipmap: *mut CUmipmappedArray,
+        extMem: CUexternalMemory,
+        mipmapDesc: *const CUDA_EXTERNAL_MEMORY_MIPMAPPED_ARRAY_DESC,
+    ) -> CUresult;
+    pub fn cuDestroyExternalMemory(extMem: CUexternalMemory) -> CUresult;
+    pub fn cuImportExternalSemaphore(
+        extSem_out: *mut CUexternalSemaphore,
+        semHandleDesc: *const CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC,
+    ) -> CUresult;
+    pub fn cuSignalExternalSemaphoresAsync(
+        extSemArray: *const CUexternalSemaphore,
+        paramsArray: *const CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS,
+        numExtSems: ::libc::c_uint,
+        stream: CUstream,
+    ) -> CUresult;
+    pub fn cuWaitExternalSemaphoresAsync(
+        extSemArray: *const CUexternalSemaphore,
+        paramsArray: *const CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS,
+        numExtSems: ::libc::c_uint,
+        stream: CUstream,
+    ) -> CUresult;
+    pub fn cuDestroyExternalSemaphore(extSem: CUexternalSemaphore) -> CUresult;
+    pub fn cuStreamWaitValue32_v2(
+        stream: CUstream,
+        addr: CUdeviceptr,
+        value: cuuint32_t,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuStreamWaitValue64_v2(
+        stream: CUstream,
+        addr: CUdeviceptr,
+        value: cuuint64_t,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuStreamWriteValue32_v2(
+        stream: CUstream,
+        addr: CUdeviceptr,
+        value: cuuint32_t,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuStreamWriteValue64_v2(
+        stream: CUstream,
+        addr: CUdeviceptr,
+        value: cuuint64_t,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuStreamBatchMemOp_v2(
+        stream: CUstream,
+        count: ::libc::c_uint,
+        paramArray: *mut CUstreamBatchMemOpParams,
+        flags: ::libc::c_uint,
     ) -> CUresult;
     pub fn cuFuncGetAttribute(
         pi: *mut ::libc::c_int,
@@ -262,6 +1041,7 @@ driver_functions! {
         attrib: CUfunction_attribute,
         value: ::libc::c_int,
     ) -> CUresult;
+    pub fn cuFuncSetCacheConfig(hfunc: CUfunction, config: CUfunc_cache) -> CUresult;
     pub fn cuFuncGetModule(hmod: *mut CUmodule, hfunc: CUfunction) -> CUresult;
     pub fn cuFuncGetName(
         name: *mut *const ::libc::c_char,
@@ -272,6 +1052,10 @@ driver_functions! {
         paramIndex: usize,
         paramOffset: *mut usize,
         paramSize: *mut usize,
+    ) -> CUresult;
+    pub fn cuFuncIsLoaded(
+        state: *mut CUfunctionLoadingState,
+        function: CUfunction,
     ) -> CUresult;
     pub fn cuFuncLoad(function: CUfunction) -> CUresult;
     pub fn cuLaunchKernel(
@@ -293,10 +1077,68 @@ driver_functions! {
         kernelParams: *mut *mut ::libc::c_void,
         extra: *mut *mut ::libc::c_void,
     ) -> CUresult;
+    pub fn cuLaunchCooperativeKernel(
+        f: CUfunction,
+        gridDimX: ::libc::c_uint,
+        gridDimY: ::libc::c_uint,
+        gridDimZ: ::libc::c_uint,
+        blockDimX: ::libc::c_uint,
+        blockDimY: ::libc::c_uint,
+        blockDimZ: ::libc::c_uint,
+        sharedMemBytes: ::libc::c_uint,
+        hStream: CUstream,
+        kernelParams: *mut *mut ::libc::c_void,
+    ) -> CUresult;
+    pub fn cuLaunchCooperativeKernelMultiDevice(
+        launchParamsList: *mut CUDA_LAUNCH_PARAMS,
+        numDevices: ::libc::c_uint,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
     pub fn cuLaunchHostFunc(
         hStream: CUstream,
         fn_: CUhostFn,
         userData: *mut ::libc::c_void,
+    ) -> CUresult;
+    pub fn cuFuncSetBlockShape(
+        hfunc: CUfunction,
+        x: ::libc::c_int,
+        y: ::libc::c_int,
+        z: ::libc::c_int,
+    ) -> CUresult;
+    pub fn cuFuncSetSharedSize(hfunc: CUfunction, bytes: ::libc::c_uint) -> CUresult;
+    pub fn cuParamSetSize(hfunc: CUfunction, numbytes: ::libc::c_uint) -> CUresult;
+    pub fn cuParamSeti(
+        hfunc: CUfunction,
+        offset: ::libc::c_int,
+        value: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuParamSetf(hfunc: CUfunction, offset: ::libc::c_int, value: f32) -> CUresult;
+    pub fn cuParamSetv(
+        hfunc: CUfunction,
+        offset: ::libc::c_int,
+        ptr: *mut ::libc::c_void,
+        numbytes: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuLaunch(f: CUfunction) -> CUresult;
+    pub fn cuLaunchGrid(
+        f: CUfunction,
+        grid_width: ::libc::c_int,
+        grid_height: ::libc::c_int,
+    ) -> CUresult;
+    pub fn cuLaunchGridAsync(
+        f: CUfunction,
+        grid_width: ::libc::c_int,
+        grid_height: ::libc::c_int,
+        hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuParamSetTexRef(
+        hfunc: CUfunction,
+        texunit: ::libc::c_int,
+        hTexRef: CUtexref,
+    ) -> CUresult;
+    pub fn cuFuncSetSharedMemConfig(
+        hfunc: CUfunction,
+        config: CUsharedconfig,
     ) -> CUresult;
     pub fn cuGraphCreate(phGraph: *mut CUgraph, flags: ::libc::c_uint) -> CUresult;
     pub fn cuGraphAddKernelNode_v2(
@@ -310,6 +1152,10 @@ driver_functions! {
         hNode: CUgraphNode,
         nodeParams: *mut CUDA_KERNEL_NODE_PARAMS,
     ) -> CUresult;
+    pub fn cuGraphKernelNodeSetParams_v2(
+        hNode: CUgraphNode,
+        nodeParams: *const CUDA_KERNEL_NODE_PARAMS,
+    ) -> CUresult;
     pub fn cuGraphAddMemcpyNode(
         phGraphNode: *mut CUgraphNode,
         hGraph: CUgraph,
@@ -321,6 +1167,10 @@ driver_functions! {
     pub fn cuGraphMemcpyNodeGetParams(
         hNode: CUgraphNode,
         nodeParams: *mut CUDA_MEMCPY3D,
+    ) -> CUresult;
+    pub fn cuGraphMemcpyNodeSetParams(
+        hNode: CUgraphNode,
+        nodeParams: *const CUDA_MEMCPY3D,
     ) -> CUresult;
     pub fn cuGraphAddMemsetNode(
         phGraphNode: *mut CUgraphNode,
@@ -334,11 +1184,23 @@ driver_functions! {
         hNode: CUgraphNode,
         nodeParams: *mut CUDA_MEMSET_NODE_PARAMS,
     ) -> CUresult;
+    pub fn cuGraphMemsetNodeSetParams(
+        hNode: CUgraphNode,
+        nodeParams: *const CUDA_MEMSET_NODE_PARAMS,
+    ) -> CUresult;
     pub fn cuGraphAddHostNode(
         phGraphNode: *mut CUgraphNode,
         hGraph: CUgraph,
         dependencies: *const CUgraphNode,
         numDependencies: usize,
+        nodeParams: *const CUDA_HOST_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphHostNodeGetParams(
+        hNode: CUgraphNode,
+        nodeParams: *mut CUDA_HOST_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphHostNodeSetParams(
+        hNode: CUgraphNode,
         nodeParams: *const CUDA_HOST_NODE_PARAMS,
     ) -> CUresult;
     pub fn cuGraphAddChildGraphNode(
@@ -365,6 +1227,14 @@ driver_functions! {
         numDependencies: usize,
         event: CUevent,
     ) -> CUresult;
+    pub fn cuGraphEventRecordNodeGetEvent(
+        hNode: CUgraphNode,
+        event_out: *mut CUevent,
+    ) -> CUresult;
+    pub fn cuGraphEventRecordNodeSetEvent(
+        hNode: CUgraphNode,
+        event: CUevent,
+    ) -> CUresult;
     pub fn cuGraphAddEventWaitNode(
         phGraphNode: *mut CUgraphNode,
         hGraph: CUgraph,
@@ -372,9 +1242,78 @@ driver_functions! {
         numDependencies: usize,
         event: CUevent,
     ) -> CUresult;
+    pub fn cuGraphEventWaitNodeGetEvent(
+        hNode: CUgraphNode,
+        event_out: *mut CUevent,
+    ) -> CUresult;
+    pub fn cuGraphEventWaitNodeSetEvent(hNode: CUgraphNode, event: CUevent) -> CUresult;
+    pub fn cuGraphAddExternalSemaphoresSignalNode(
+        phGraphNode: *mut CUgraphNode,
+        hGraph: CUgraph,
+        dependencies: *const CUgraphNode,
+        numDependencies: usize,
+        nodeParams: *const CUDA_EXT_SEM_SIGNAL_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphExternalSemaphoresSignalNodeGetParams(
+        hNode: CUgraphNode,
+        params_out: *mut CUDA_EXT_SEM_SIGNAL_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphExternalSemaphoresSignalNodeSetParams(
+        hNode: CUgraphNode,
+        nodeParams: *const CUDA_EXT_SEM_SIGNAL_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphAddExternalSemaphoresWaitNode(
+        phGraphNode: *mut CUgraphNode,
+        hGraph: CUgraph,
+        dependencies: *const CUgraphNode,
+        numDependencies: usize,
+        nodeParams: *const CUDA_EXT_SEM_WAIT_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphExternalSemaphoresWaitNodeGetParams(
+        hNode: CUgraphNode,
+        params_out: *mut CUDA_EXT_SEM_WAIT_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphExternalSemaphoresWaitNodeSetParams(
+        hNode: CUgraphNode,
+        nodeParams: *const CUDA_EXT_SEM_WAIT_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphAddBatchMemOpNode(
+        phGraphNode: *mut CUgraphNode,
+        hGraph: CUgraph,
+        dependencies: *const CUgraphNode,
+        numDependencies: usize,
+        nodeParams: *const CUDA_BATCH_MEM_OP_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphBatchMemOpNodeGetParams(
+        hNode: CUgraphNode,
+        nodeParams_out: *mut CUDA_BATCH_MEM_OP_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphBatchMemOpNodeSetParams(
+        hNode: CUgraphNode,
+        nodeParams: *const CUDA_BATCH_MEM_OP_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphExecBatchMemOpNodeSetParams(
+        hGraphExec: CUgraphExec,
+        hNode: CUgraphNode,
+        nodeParams: *const CUDA_BATCH_MEM_OP_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphAddMemAllocNode(
+        phGraphNode: *mut CUgraphNode,
+        hGraph: CUgraph,
+        dependencies: *const CUgraphNode,
+        numDependencies: usize,
+        nodeParams: *mut CUDA_MEM_ALLOC_NODE_PARAMS,
+    ) -> CUresult;
     pub fn cuGraphMemAllocNodeGetParams(
         hNode: CUgraphNode,
         params_out: *mut CUDA_MEM_ALLOC_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphAddMemFreeNode(
+        phGraphNode: *mut CUgraphNode,
+        hGraph: CUgraph,
+        dependencies: *const CUgraphNode,
+        numDependencies: usize,
+        dptr: CUdeviceptr,
     ) -> CUresult;
     pub fn cuGraphMemFreeNodeGetParams(
         hNode: CUgraphNode,
@@ -386,7 +1325,17 @@ driver_functions! {
         attr: CUgraphMem_attribute,
         value: *mut ::libc::c_void,
     ) -> CUresult;
+    pub fn cuDeviceSetGraphMemAttribute(
+        device: CUdevice,
+        attr: CUgraphMem_attribute,
+        value: *mut ::libc::c_void,
+    ) -> CUresult;
     pub fn cuGraphClone(phGraphClone: *mut CUgraph, originalGraph: CUgraph) -> CUresult;
+    pub fn cuGraphNodeFindInClone(
+        phNode: *mut CUgraphNode,
+        hOriginalNode: CUgraphNode,
+        hClonedGraph: CUgraph,
+    ) -> CUresult;
     pub fn cuGraphNodeGetType(
         hNode: CUgraphNode,
         type_: *mut CUgraphNodeType,
@@ -396,6 +1345,17 @@ driver_functions! {
         nodes: *mut CUgraphNode,
         numNodes: *mut usize,
     ) -> CUresult;
+    pub fn cuGraphGetRootNodes(
+        hGraph: CUgraph,
+        rootNodes: *mut CUgraphNode,
+        numRootNodes: *mut usize,
+    ) -> CUresult;
+    pub fn cuGraphGetEdges(
+        hGraph: CUgraph,
+        from: *mut CUgraphNode,
+        to: *mut CUgraphNode,
+        numEdges: *mut usize,
+    ) -> CUresult;
     pub fn cuGraphGetEdges_v2(
         hGraph: CUgraph,
         from: *mut CUgraphNode,
@@ -403,17 +1363,45 @@ driver_functions! {
         edgeData: *mut CUgraphEdgeData,
         numEdges: *mut usize,
     ) -> CUresult;
+    pub fn cuGraphNodeGetDependencies(
+        hNode: CUgraphNode,
+        dependencies: *mut CUgraphNode,
+        numDependencies: *mut usize,
+    ) -> CUresult;
     pub fn cuGraphNodeGetDependencies_v2(
         hNode: CUgraphNode,
         dependencies: *mut CUgraphNode,
         edgeData: *mut CUgraphEdgeData,
         numDependencies: *mut usize,
     ) -> CUresult;
+    pub fn cuGraphNodeGetDependentNodes(
+        hNode: CUgraphNode,
+        dependentNodes: *mut CUgraphNode,
+        numDependentNodes: *mut usize,
+    ) -> CUresult;
+    pub fn cuGraphNodeGetDependentNodes_v2(
+        hNode: CUgraphNode,
+        dependentNodes: *mut CUgraphNode,
+        edgeData: *mut CUgraphEdgeData,
+        numDependentNodes: *mut usize,
+    ) -> CUresult;
+    pub fn cuGraphAddDependencies(
+        hGraph: CUgraph,
+        from: *const CUgraphNode,
+        to: *const CUgraphNode,
+        numDependencies: usize,
+    ) -> CUresult;
     pub fn cuGraphAddDependencies_v2(
         hGraph: CUgraph,
         from: *const CUgraphNode,
         to: *const CUgraphNode,
         edgeData: *const CUgraphEdgeData,
+        numDependencies: usize,
+    ) -> CUresult;
+    pub fn cuGraphRemoveDependencies(
+        hGraph: CUgraph,
+        from: *const CUgraphNode,
+        to: *const CUgraphNode,
         numDependencies: usize,
     ) -> CUresult;
     pub fn cuGraphRemoveDependencies_v2(
@@ -433,6 +1421,10 @@ driver_functions! {
         phGraphExec: *mut CUgraphExec,
         hGraph: CUgraph,
         instantiateParams: *mut CUDA_GRAPH_INSTANTIATE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphExecGetFlags(
+        hGraphExec: CUgraphExec,
+        flags: *mut cuuint64_t,
     ) -> CUresult;
     pub fn cuGraphExecKernelNodeSetParams_v2(
         hGraphExec: CUgraphExec,
@@ -471,10 +1463,25 @@ driver_functions! {
         hNode: CUgraphNode,
         event: CUevent,
     ) -> CUresult;
+    pub fn cuGraphExecExternalSemaphoresSignalNodeSetParams(
+        hGraphExec: CUgraphExec,
+        hNode: CUgraphNode,
+        nodeParams: *const CUDA_EXT_SEM_SIGNAL_NODE_PARAMS,
+    ) -> CUresult;
+    pub fn cuGraphExecExternalSemaphoresWaitNodeSetParams(
+        hGraphExec: CUgraphExec,
+        hNode: CUgraphNode,
+        nodeParams: *const CUDA_EXT_SEM_WAIT_NODE_PARAMS,
+    ) -> CUresult;
     pub fn cuGraphNodeSetEnabled(
         hGraphExec: CUgraphExec,
         hNode: CUgraphNode,
         isEnabled: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuGraphNodeGetEnabled(
+        hGraphExec: CUgraphExec,
+        hNode: CUgraphNode,
+        isEnabled: *mut ::libc::c_uint,
     ) -> CUresult;
     pub fn cuGraphUpload(hGraphExec: CUgraphExec, hStream: CUstream) -> CUresult;
     pub fn cuGraphLaunch(hGraphExec: CUgraphExec, hStream: CUstream) -> CUresult;
@@ -484,6 +1491,10 @@ driver_functions! {
         hGraphExec: CUgraphExec,
         hGraph: CUgraph,
         resultInfo: *mut CUgraphExecUpdateResultInfo,
+    ) -> CUresult;
+    pub fn cuGraphKernelNodeCopyAttributes(
+        dst: CUgraphNode,
+        src: CUgraphNode,
     ) -> CUresult;
     pub fn cuGraphKernelNodeGetAttribute(
         hNode: CUgraphNode,
@@ -495,6 +1506,11 @@ driver_functions! {
         attr: CUkernelNodeAttrID,
         value: *const CUkernelNodeAttrValue,
     ) -> CUresult;
+    pub fn cuGraphDebugDotPrint(
+        hGraph: CUgraph,
+        path: *const ::libc::c_char,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
     pub fn cuUserObjectCreate(
         object_out: *mut CUuserObject,
         ptr: *mut ::libc::c_void,
@@ -502,6 +1518,7 @@ driver_functions! {
         initialRefcount: ::libc::c_uint,
         flags: ::libc::c_uint,
     ) -> CUresult;
+    pub fn cuUserObjectRetain(object: CUuserObject, count: ::libc::c_uint) -> CUresult;
     pub fn cuUserObjectRelease(object: CUuserObject, count: ::libc::c_uint) -> CUresult;
     pub fn cuGraphRetainUserObject(
         graph: CUgraph,
@@ -509,12 +1526,33 @@ driver_functions! {
         count: ::libc::c_uint,
         flags: ::libc::c_uint,
     ) -> CUresult;
+    pub fn cuGraphReleaseUserObject(
+        graph: CUgraph,
+        object: CUuserObject,
+        count: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuGraphAddNode(
+        phGraphNode: *mut CUgraphNode,
+        hGraph: CUgraph,
+        dependencies: *const CUgraphNode,
+        numDependencies: usize,
+        nodeParams: *mut CUgraphNodeParams,
+    ) -> CUresult;
     pub fn cuGraphAddNode_v2(
         phGraphNode: *mut CUgraphNode,
         hGraph: CUgraph,
         dependencies: *const CUgraphNode,
         dependencyData: *const CUgraphEdgeData,
         numDependencies: usize,
+        nodeParams: *mut CUgraphNodeParams,
+    ) -> CUresult;
+    pub fn cuGraphNodeSetParams(
+        hNode: CUgraphNode,
+        nodeParams: *mut CUgraphNodeParams,
+    ) -> CUresult;
+    pub fn cuGraphExecNodeSetParams(
+        hGraphExec: CUgraphExec,
+        hNode: CUgraphNode,
         nodeParams: *mut CUgraphNodeParams,
     ) -> CUresult;
     pub fn cuGraphConditionalHandleCreate(
@@ -529,5 +1567,359 @@ driver_functions! {
         func: CUfunction,
         blockSize: ::libc::c_int,
         dynamicSMemSize: usize,
+    ) -> CUresult;
+    pub fn cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+        numBlocks: *mut ::libc::c_int,
+        func: CUfunction,
+        blockSize: ::libc::c_int,
+        dynamicSMemSize: usize,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuOccupancyMaxPotentialBlockSize(
+        minGridSize: *mut ::libc::c_int,
+        blockSize: *mut ::libc::c_int,
+        func: CUfunction,
+        blockSizeToDynamicSMemSize: CUoccupancyB2DSize,
+        dynamicSMemSize: usize,
+        blockSizeLimit: ::libc::c_int,
+    ) -> CUresult;
+    pub fn cuOccupancyMaxPotentialBlockSizeWithFlags(
+        minGridSize: *mut ::libc::c_int,
+        blockSize: *mut ::libc::c_int,
+        func: CUfunction,
+        blockSizeToDynamicSMemSize: CUoccupancyB2DSize,
+        dynamicSMemSize: usize,
+        blockSizeLimit: ::libc::c_int,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuOccupancyAvailableDynamicSMemPerBlock(
+        dynamicSmemSize: *mut usize,
+        func: CUfunction,
+        numBlocks: ::libc::c_int,
+        blockSize: ::libc::c_int,
+    ) -> CUresult;
+    pub fn cuOccupancyMaxPotentialClusterSize(
+        clusterSize: *mut ::libc::c_int,
+        func: CUfunction,
+        config: *const CUlaunchConfig,
+    ) -> CUresult;
+    pub fn cuOccupancyMaxActiveClusters(
+        numClusters: *mut ::libc::c_int,
+        func: CUfunction,
+        config: *const CUlaunchConfig,
+    ) -> CUresult;
+    pub fn cuTexRefSetArray(
+        hTexRef: CUtexref,
+        hArray: CUarray,
+        Flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuTexRefSetMipmappedArray(
+        hTexRef: CUtexref,
+        hMipmappedArray: CUmipmappedArray,
+        Flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuTexRefSetAddress_v2(
+        ByteOffset: *mut usize,
+        hTexRef: CUtexref,
+        dptr: CUdeviceptr,
+        bytes: usize,
+    ) -> CUresult;
+    pub fn cuTexRefSetAddress2D_v3(
+        hTexRef: CUtexref,
+        desc: *const CUDA_ARRAY_DESCRIPTOR,
+        dptr: CUdeviceptr,
+        Pitch: usize,
+    ) -> CUresult;
+    pub fn cuTexRefSetFormat(
+        hTexRef: CUtexref,
+        fmt: CUarray_format,
+        NumPackedComponents: ::libc::c_int,
+    ) -> CUresult;
+    pub fn cuTexRefSetAddressMode(
+        hTexRef: CUtexref,
+        dim: ::libc::c_int,
+        am: CUaddress_mode,
+    ) -> CUresult;
+    pub fn cuTexRefSetFilterMode(hTexRef: CUtexref, fm: CUfilter_mode) -> CUresult;
+    pub fn cuTexRefSetMipmapFilterMode(hTexRef: CUtexref, fm: CUfilter_mode) -> CUresult;
+    pub fn cuTexRefSetMipmapLevelBias(hTexRef: CUtexref, bias: f32) -> CUresult;
+    pub fn cuTexRefSetMipmapLevelClamp(
+        hTexRef: CUtexref,
+        minMipmapLevelClamp: f32,
+        maxMipmapLevelClamp: f32,
+    ) -> CUresult;
+    pub fn cuTexRefSetMaxAnisotropy(
+        hTexRef: CUtexref,
+        maxAniso: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuTexRefSetBorderColor(hTexRef: CUtexref, pBorderColor: *mut f32) -> CUresult;
+    pub fn cuTexRefSetFlags(hTexRef: CUtexref, Flags: ::libc::c_uint) -> CUresult;
+    pub fn cuTexRefGetAddress_v2(pdptr: *mut CUdeviceptr, hTexRef: CUtexref) -> CUresult;
+    pub fn cuTexRefGetArray(phArray: *mut CUarray, hTexRef: CUtexref) -> CUresult;
+    pub fn cuTexRefGetMipmappedArray(
+        phMipmappedArray: *mut CUmipmappedArray,
+        hTexRef: CUtexref,
+    ) -> CUresult;
+    pub fn cuTexRefGetAddressMode(
+        pam: *mut CUaddress_mode,
+        hTexRef: CUtexref,
+        dim: ::libc::c_int,
+    ) -> CUresult;
+    pub fn cuTexRefGetFilterMode(pfm: *mut CUfilter_mode, hTexRef: CUtexref) -> CUresult;
+    pub fn cuTexRefGetFormat(
+        pFormat: *mut CUarray_format,
+        pNumChannels: *mut ::libc::c_int,
+        hTexRef: CUtexref,
+    ) -> CUresult;
+    pub fn cuTexRefGetMipmapFilterMode(
+        pfm: *mut CUfilter_mode,
+        hTexRef: CUtexref,
+    ) -> CUresult;
+    pub fn cuTexRefGetMipmapLevelBias(pbias: *mut f32, hTexRef: CUtexref) -> CUresult;
+    pub fn cuTexRefGetMipmapLevelClamp(
+        pminMipmapLevelClamp: *mut f32,
+        pmaxMipmapLevelClamp: *mut f32,
+        hTexRef: CUtexref,
+    ) -> CUresult;
+    pub fn cuTexRefGetMaxAnisotropy(
+        pmaxAniso: *mut ::libc::c_int,
+        hTexRef: CUtexref,
+    ) -> CUresult;
+    pub fn cuTexRefGetBorderColor(pBorderColor: *mut f32, hTexRef: CUtexref) -> CUresult;
+    pub fn cuTexRefGetFlags(pFlags: *mut ::libc::c_uint, hTexRef: CUtexref) -> CUresult;
+    pub fn cuTexRefCreate(pTexRef: *mut CUtexref) -> CUresult;
+    pub fn cuTexRefDestroy(hTexRef: CUtexref) -> CUresult;
+    pub fn cuSurfRefSetArray(
+        hSurfRef: CUsurfref,
+        hArray: CUarray,
+        Flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuSurfRefGetArray(phArray: *mut CUarray, hSurfRef: CUsurfref) -> CUresult;
+    pub fn cuTexObjectCreate(
+        pTexObject: *mut CUtexObject,
+        pResDesc: *const CUDA_RESOURCE_DESC,
+        pTexDesc: *const CUDA_TEXTURE_DESC,
+        pResViewDesc: *const CUDA_RESOURCE_VIEW_DESC,
+    ) -> CUresult;
+    pub fn cuTexObjectDestroy(texObject: CUtexObject) -> CUresult;
+    pub fn cuTexObjectGetResourceDesc(
+        pResDesc: *mut CUDA_RESOURCE_DESC,
+        texObject: CUtexObject,
+    ) -> CUresult;
+    pub fn cuTexObjectGetTextureDesc(
+        pTexDesc: *mut CUDA_TEXTURE_DESC,
+        texObject: CUtexObject,
+    ) -> CUresult;
+    pub fn cuTexObjectGetResourceViewDesc(
+        pResViewDesc: *mut CUDA_RESOURCE_VIEW_DESC,
+        texObject: CUtexObject,
+    ) -> CUresult;
+    pub fn cuSurfObjectCreate(
+        pSurfObject: *mut CUsurfObject,
+        pResDesc: *const CUDA_RESOURCE_DESC,
+    ) -> CUresult;
+    pub fn cuSurfObjectDestroy(surfObject: CUsurfObject) -> CUresult;
+    pub fn cuSurfObjectGetResourceDesc(
+        pResDesc: *mut CUDA_RESOURCE_DESC,
+        surfObject: CUsurfObject,
+    ) -> CUresult;
+    pub fn cuTensorMapEncodeTiled(
+        tensorMap: *mut CUtensorMap,
+        tensorDataType: CUtensorMapDataType,
+        tensorRank: cuuint32_t,
+        globalAddress: *mut ::libc::c_void,
+        globalDim: *const cuuint64_t,
+        globalStrides: *const cuuint64_t,
+        boxDim: *const cuuint32_t,
+        elementStrides: *const cuuint32_t,
+        interleave: CUtensorMapInterleave,
+        swizzle: CUtensorMapSwizzle,
+        l2Promotion: CUtensorMapL2promotion,
+        oobFill: CUtensorMapFloatOOBfill,
+    ) -> CUresult;
+    pub fn cuTensorMapEncodeIm2col(
+        tensorMap: *mut CUtensorMap,
+        tensorDataType: CUtensorMapDataType,
+        tensorRank: cuuint32_t,
+        globalAddress: *mut ::libc::c_void,
+        globalDim: *const cuuint64_t,
+        globalStrides: *const cuuint64_t,
+        pixelBoxLowerCorner: *const ::libc::c_int,
+        pixelBoxUpperCorner: *const ::libc::c_int,
+        channelsPerPixel: cuuint32_t,
+        pixelsPerColumn: cuuint32_t,
+        elementStrides: *const cuuint32_t,
+        interleave: CUtensorMapInterleave,
+        swizzle: CUtensorMapSwizzle,
+        l2Promotion: CUtensorMapL2promotion,
+        oobFill: CUtensorMapFloatOOBfill,
+    ) -> CUresult;
+    pub fn cuTensorMapEncodeIm2colWide(
+        tensorMap: *mut CUtensorMap,
+        tensorDataType: CUtensorMapDataType,
+        tensorRank: cuuint32_t,
+        globalAddress: *mut ::libc::c_void,
+        globalDim: *const cuuint64_t,
+        globalStrides: *const cuuint64_t,
+        pixelBoxLowerCornerWidth: ::libc::c_int,
+        pixelBoxUpperCornerWidth: ::libc::c_int,
+        channelsPerPixel: cuuint32_t,
+        pixelsPerColumn: cuuint32_t,
+        elementStrides: *const cuuint32_t,
+        interleave: CUtensorMapInterleave,
+        mode: CUtensorMapIm2ColWideMode,
+        swizzle: CUtensorMapSwizzle,
+        l2Promotion: CUtensorMapL2promotion,
+        oobFill: CUtensorMapFloatOOBfill,
+    ) -> CUresult;
+    pub fn cuTensorMapReplaceAddress(
+        tensorMap: *mut CUtensorMap,
+        globalAddress: *mut ::libc::c_void,
+    ) -> CUresult;
+    pub fn cuDeviceCanAccessPeer(
+        canAccessPeer: *mut ::libc::c_int,
+        dev: CUdevice,
+        peerDev: CUdevice,
+    ) -> CUresult;
+    pub fn cuCtxEnablePeerAccess(
+        peerContext: CUcontext,
+        Flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuCtxDisablePeerAccess(peerContext: CUcontext) -> CUresult;
+    pub fn cuDeviceGetP2PAttribute(
+        value: *mut ::libc::c_int,
+        attrib: CUdevice_P2PAttribute,
+        srcDevice: CUdevice,
+        dstDevice: CUdevice,
+    ) -> CUresult;
+    pub fn cuGraphicsUnregisterResource(resource: CUgraphicsResource) -> CUresult;
+    pub fn cuGraphicsSubResourceGetMappedArray(
+        pArray: *mut CUarray,
+        resource: CUgraphicsResource,
+        arrayIndex: ::libc::c_uint,
+        mipLevel: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuGraphicsResourceGetMappedMipmappedArray(
+        pMipmappedArray: *mut CUmipmappedArray,
+        resource: CUgraphicsResource,
+    ) -> CUresult;
+    pub fn cuGraphicsResourceGetMappedPointer_v2(
+        pDevPtr: *mut CUdeviceptr,
+        pSize: *mut usize,
+        resource: CUgraphicsResource,
+    ) -> CUresult;
+    pub fn cuGraphicsResourceSetMapFlags_v2(
+        resource: CUgraphicsResource,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuGraphicsMapResources(
+        count: ::libc::c_uint,
+        resources: *mut CUgraphicsResource,
+        hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuGraphicsUnmapResources(
+        count: ::libc::c_uint,
+        resources: *mut CUgraphicsResource,
+        hStream: CUstream,
+    ) -> CUresult;
+    pub fn cuGetProcAddress_v2(
+        symbol: *const ::libc::c_char,
+        pfn: *mut *mut ::libc::c_void,
+        cudaVersion: ::libc::c_int,
+        flags: cuuint64_t,
+        symbolStatus: *mut CUdriverProcAddressQueryResult,
+    ) -> CUresult;
+    pub fn cuCoredumpGetAttribute(
+        attrib: CUcoredumpSettings,
+        value: *mut ::libc::c_void,
+        size: *mut usize,
+    ) -> CUresult;
+    pub fn cuCoredumpGetAttributeGlobal(
+        attrib: CUcoredumpSettings,
+        value: *mut ::libc::c_void,
+        size: *mut usize,
+    ) -> CUresult;
+    pub fn cuCoredumpSetAttribute(
+        attrib: CUcoredumpSettings,
+        value: *mut ::libc::c_void,
+        size: *mut usize,
+    ) -> CUresult;
+    pub fn cuCoredumpSetAttributeGlobal(
+        attrib: CUcoredumpSettings,
+        value: *mut ::libc::c_void,
+        size: *mut usize,
+    ) -> CUresult;
+    pub fn cuGetExportTable(
+        ppExportTable: *mut *const ::libc::c_void,
+        pExportTableId: *const CUuuid,
+    ) -> CUresult;
+    pub fn cuGreenCtxCreate(
+        phCtx: *mut CUgreenCtx,
+        desc: CUdevResourceDesc,
+        dev: CUdevice,
+        flags: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuGreenCtxDestroy(hCtx: CUgreenCtx) -> CUresult;
+    pub fn cuCtxFromGreenCtx(pContext: *mut CUcontext, hCtx: CUgreenCtx) -> CUresult;
+    pub fn cuDeviceGetDevResource(
+        device: CUdevice,
+        resource: *mut CUdevResource,
+        type_: CUdevResourceType,
+    ) -> CUresult;
+    pub fn cuCtxGetDevResource(
+        hCtx: CUcontext,
+        resource: *mut CUdevResource,
+        type_: CUdevResourceType,
+    ) -> CUresult;
+    pub fn cuGreenCtxGetDevResource(
+        hCtx: CUgreenCtx,
+        resource: *mut CUdevResource,
+        type_: CUdevResourceType,
+    ) -> CUresult;
+    pub fn cuDevSmResourceSplitByCount(
+        result: *mut CUdevResource,
+        nbGroups: *mut ::libc::c_uint,
+        input: *const CUdevResource,
+        remaining: *mut CUdevResource,
+        useFlags: ::libc::c_uint,
+        minCount: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuDevResourceGenerateDesc(
+        phDesc: *mut CUdevResourceDesc,
+        resources: *mut CUdevResource,
+        nbResources: ::libc::c_uint,
+    ) -> CUresult;
+    pub fn cuGreenCtxRecordEvent(hCtx: CUgreenCtx, hEvent: CUevent) -> CUresult;
+    pub fn cuGreenCtxWaitEvent(hCtx: CUgreenCtx, hEvent: CUevent) -> CUresult;
+    pub fn cuStreamGetGreenCtx(hStream: CUstream, phCtx: *mut CUgreenCtx) -> CUresult;
+    pub fn cuGreenCtxStreamCreate(
+        phStream: *mut CUstream,
+        greenCtx: CUgreenCtx,
+        flags: ::libc::c_uint,
+        priority: ::libc::c_int,
+    ) -> CUresult;
+    pub fn cuCheckpointProcessGetRestoreThreadId(
+        pid: ::libc::c_int,
+        tid: *mut ::libc::c_int,
+    ) -> CUresult;
+    pub fn cuCheckpointProcessGetState(
+        pid: ::libc::c_int,
+        state: *mut CUprocessState,
+    ) -> CUresult;
+    pub fn cuCheckpointProcessLock(
+        pid: ::libc::c_int,
+        args: *mut CUcheckpointLockArgs,
+    ) -> CUresult;
+    pub fn cuCheckpointProcessCheckpoint(
+        pid: ::libc::c_int,
+        args: *mut CUcheckpointCheckpointArgs,
+    ) -> CUresult;
+    pub fn cuCheckpointProcessRestore(
+        pid: ::libc::c_int,
+        args: *mut CUcheckpointRestoreArgs,
+    ) -> CUresult;
+    pub fn cuCheckpointProcessUnlock(
+        pid: ::libc::c_int,
+        args: *mut CUcheckpointUnlockArgs,
     ) -> CUresult;
 }

@@ -46,6 +46,15 @@ fn a_reset_does_not_hide_a_leak() {
     assert_eq!([Some("context"), Some("stream"), None].map(live), [0, 1, 1]);
 }
 
+fn a_primary_context_cannot_be_destroyed() {
+    let rig = Rig::new();
+    assert_eq!(
+        cu!(cuCtxDestroy_v2(rig.ctx.handle())),
+        CUresult::CUDA_ERROR_INVALID_CONTEXT
+    );
+    assert_eq!(rig.value_after(&rig.chain(&[Add(2)]).instantiate()), 2);
+}
+
 fn a_destroyed_handle_is_refused_and_counted() {
     let rig = Rig::new();
     let (stale, before) = (rig.ctx.stream().handle(), violations());
@@ -132,6 +141,7 @@ cases![
     an_injected_failure_hits_one_call_of_one_thread_and_has_no_effect: HostDriver,
     a_failed_destroy_or_end_of_capture_leaks_nothing: HostDriver,
     a_reset_does_not_hide_a_leak: HostDriver + Isolated,
+    a_primary_context_cannot_be_destroyed: HostDriver,
     a_destroyed_handle_is_refused_and_counted: HostDriver + Violations,
     two_threads_inside_one_exec_are_a_violation: HostDriver + Violations,
     an_unsupported_instruction_fails_only_the_launch_that_reaches_it: HostDriver + Isolated + Violations,

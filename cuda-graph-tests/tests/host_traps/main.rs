@@ -17,6 +17,7 @@ macro_rules! ok {
     };
 }
 
+mod absent;
 mod controls;
 mod graphs;
 mod memory;
@@ -27,6 +28,7 @@ mod scheduling;
 
 fn main() -> std::process::ExitCode {
     cuda_graph_tests::run([
+        absent::cases(),
         controls::cases(),
         graphs::cases(),
         memory::cases(),
