@@ -47,7 +47,8 @@ fn run(arguments: &[OsString]) -> Result<(), BoxError> {
         None => usize::from(rank) % Context::device_count()?.max(1),
     };
     let ctx = Context::new(ordinal)?;
-    rank::run(&ctx, rank, world_size, Path::new(id_file))?;
+    let group = rank::join(&ctx, rank, world_size, Path::new(id_file))?;
+    rank::replay(&ctx, group, rank, world_size)?;
     let (name, launches) = (ctx.name(), rank::LAUNCHES);
     println!("rank {rank} of {world_size}, on {name}: {launches} launches gave the right sums");
     Ok(())

@@ -73,7 +73,9 @@ impl Drop for Communicator {
         if let Ok(handle) = self.0.get_mut() {
             // SAFETY: we own the handle. This waits until no graph holds a collective of it, and
             // those graphs have kept us alive.
-            let _ = unsafe { api::ncclCommDestroy(*handle) };
+            if let Err(error) = unsafe { api::ncclCommDestroy(*handle) } {
+                eprintln!("warning: {}", explain(error));
+            }
         }
     }
 }

@@ -16,10 +16,14 @@ const LEN: usize = 1 << 16;
 const PATIENCE: Duration = Duration::from_secs(60);
 pub const LAUNCHES: u32 = 5;
 
-/// Joins the group, replays a step with an all-reduce in it, and checks each launch. Returns the
-/// graph of the step.
-pub fn run(ctx: &Context, rank: u16, world_size: u16, id_file: &Path) -> Result<Graph> {
-    let group = join(ctx, rank, world_size, id_file)?;
+/// Replays a step with an all-reduce in it, and checks each launch. Returns the graph of the step,
+/// which keeps the group.
+pub fn replay(
+    ctx: &Context,
+    group: Arc<Communicator>,
+    rank: u16,
+    world_size: u16,
+) -> Result<Graph> {
     let (mut stream, basic) = (ctx.stream()?, Basic::load(ctx)?);
     let (own, total) = (ctx.buffer_unpooled(LEN)?, ctx.buffer_unpooled(LEN)?);
     let elsewhere = ctx.buffer_zeroed::<u32>(1)?;
@@ -47,7 +51,8 @@ pub fn run(ctx: &Context, rank: u16, world_size: u16, id_file: &Path) -> Result<
     Ok(graph)
 }
 
-fn join(ctx: &Context, rank: u16, size: u16, id_file: &Path) -> Result<Arc<Communicator>> {
+/// Waits for all ranks. Rank 0 tells the others the group's id through `id_file`.
+pub fn join(ctx: &Context, rank: u16, size: u16, id_file: &Path) -> Result<Arc<Communicator>> {
     let fail = |action, error| Error::other(format!("cannot {action} {id_file:?}: {error}"));
     if rank > 0 {
         let id = await_id(id_file).map_err(|error| fail("read", error))?;

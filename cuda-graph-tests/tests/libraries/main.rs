@@ -16,8 +16,12 @@ mod rank;
 #[path = "../../../examples/library_timings/solver.rs"]
 mod solver;
 
+mod collectives;
 mod mixed;
+mod processes;
 mod workloads;
+
+use std::process::ExitCode;
 
 use cuda_graph_tests::Need::{Gpu, Timeout, When};
 use cuda_graph_tests::Needs;
@@ -35,6 +39,13 @@ fn found(loaded: Result<(), String>) -> bool {
     loaded.inspect_err(|why| eprintln!("{why}")).is_ok()
 }
 
-fn main() -> std::process::ExitCode {
-    cuda_graph_tests::run([mixed::cases(), workloads::cases()])
+fn main() -> ExitCode {
+    match processes::serve(&collectives::ROLES) {
+        None => cuda_graph_tests::run([mixed::cases(), workloads::cases(), collectives::cases()]),
+        Some(Ok(())) => ExitCode::SUCCESS,
+        Some(Err(error)) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
 }

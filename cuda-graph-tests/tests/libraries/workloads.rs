@@ -1,13 +1,11 @@
 //! The work of the examples, checked by value.
 
-use std::{env, process};
-
-use cuda_graph::{Context, EdgeCause, Graph, OpKind, OptimizeReport, Result};
+use cuda_graph::{EdgeCause, Graph, OptimizeReport, Result};
 use cuda_graph_tests::fixture::{capture, setup};
 
 use crate::gemms::{COUNT, Gemms, Workspaces};
 use crate::solver::Solver;
-use crate::{cusparse, found, nccl, needs, needs_cublas, rank};
+use crate::{cusparse, found, needs_cublas};
 
 fn conjugate_gradients_converge_in_a_device_loop() -> Result<()> {
     let (ctx, mut stream, _) = setup()?;
@@ -71,31 +69,9 @@ fn gemms_with_one_workspace_stay_in_order() -> Result<()> {
     Ok(())
 }
 
-fn all_reduce_of_one_rank_replays_and_keeps_its_place() -> Result<()> {
-    let id_file = env::temp_dir().join(format!("cuda-graph-nccl-id-{}", process::id()));
-    let graph = rank::run(&Context::new(0)?, 0, 1, &id_file)?;
-    assert!(!id_file.exists());
-    let nodes = graph.nodes();
-    let (collective, unrelated) = (nodes[1], nodes[3]);
-    assert_eq!(collective.kind(), OpKind::Foreign);
-    let edges = graph.edges();
-    let mut into_unrelated = edges.iter().filter(|edge| edge.target() == unrelated.id());
-    assert!(
-        into_unrelated.any(|edge| edge.source() == collective.id()),
-        "{graph:#?}"
-    );
-    Ok(())
-}
-
 cuda_graph_tests::cases![
     conjugate_gradients_converge_in_a_device_loop:
         needs_cublas() + When("cuSPARSE", || found(cusparse::api::load())),
     gemms_with_separate_workspaces_run_side_by_side: needs_cublas(),
     gemms_with_one_workspace_stay_in_order: needs_cublas(),
-    all_reduce_of_one_rank_replays_and_keeps_its_place:
-        needs("NCCL", || found(nccl::api::load()))
-            + NotUnderSanitizer
-            + Env("NCCL_SOCKET_IFNAME", "=lo")
-            + Env("NCCL_NET", "Socket")
-            + Env("NCCL_DEBUG", "WARN"),
 ];
