@@ -1,8 +1,10 @@
 //! A step that makes buffers gives what it gives eagerly.
 
 use cuda_graph::engine::{CacheOptions, GraphCache};
-use cuda_graph::{Buffer, Enqueue, EnqueueExt, Foreign, Op, Result, StreamHandle, sys};
-use cuda_graph_tests::fixture::setup;
+use cuda_graph::{
+    Buffer, Enqueue, EnqueueExt, ErrorKind, Foreign, In, Launch, Op, Result, StreamHandle, sys,
+};
+use cuda_graph_tests::fixture::{assert_refused, setup};
 use cuda_graph_tests::{cases, raw};
 
 use crate::rig::no_warm_up;
@@ -124,7 +126,132 @@ fn constants_and_buffers_that_are_filled_first_need_no_reset() -> Result<()> {
     Ok(())
 }
 
+fn state_that_the_first_call_sets_up_is_set_up_once() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    assert_runs_give(
+        &stream,
+        [8, 9, 10, 11],
+        |q, state: &mut Option<Buffer<u32>>| {
+            if state.is_none() {
+                q.enqueue(Op::fill(state.insert(ctx.buffer_zeroed(1)?), 7))?;
+            }
+            let (state, sum) = (state.as_ref().unwrap(), ctx.buffer_zeroed(1)?);
+            q.enqueue(basic.add(state, 1))?;
+            q.enqueue(basic.sum(&sum, &sum, state)).map(|_| sum)
+        },
+    )
+}
+
+fn pinned_memory_that_is_made_at_each_call_starts_with_its_first_contents() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    assert_runs_give(&stream, [5; 4], |q, (): &mut ()| {
+        let (pinned, sum) = (ctx.pinned_from(&[2])?, ctx.buffer_zeroed(1)?);
+        q.enqueue(Op::copy(&pinned, &sum))?;
+        q.enqueue(basic.add(&sum, 3))?;
+        q.enqueue(Op::copy(&sum, &pinned)).map(|_| sum)
+    })
+}
+
+fn a_buffer_that_is_written_with_no_word_of_it_is_put_back_too() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    let as_read = basic.module.kernel::<(In<u32>, u32, u32)>("add_u32")?;
+    let by_address = basic.module.kernel::<(u64, u32, u32)>("add_u32")?;
+    let one = Launch::new(1, 1);
+    for way in 0..4 {
+        assert_runs_give(&stream, [3; 4], |q, (): &mut ()| {
+            let sum = ctx.buffer_zeroed::<u32>(1)?;
+            // SAFETY: the kernel updates one element, which the cache keeps as its output.
+            unsafe {
+                match way {
+                    0 => q.enqueue(as_read.call(one, (&sum, 3, 1))).map(drop),
+                    1 => q
+                        .enqueue(as_read.call(one, (&sum, 3, 1)).opaque())
+                        .map(drop),
+                    2 => q
+                        .enqueue(by_address.call(one, (sum.as_raw(), 3, 1)).opaque())
+                        .map(drop),
+                    _ => q
+                        .foreign(Foreign::new("in place").keep(sum.clone()), |raw| {
+                            let (mut at, mut by, mut len) = (sum.as_raw(), 3u32, 1u32);
+                            let mut arguments = [
+                                (&raw mut at).cast(),
+                                (&raw mut by).cast(),
+                                (&raw mut len).cast(),
+                            ];
+                            let (function, extra) = (by_address.as_raw(), std::ptr::null_mut());
+                            raw::check(sys::cuLaunchKernel(
+                                function,
+                                1,
+                                1,
+                                1,
+                                1,
+                                1,
+                                1,
+                                0,
+                                raw,
+                                arguments.as_mut_ptr(),
+                                extra,
+                            ));
+                            Ok(())
+                        })
+                        .map(drop),
+                }
+            }?;
+            Ok(sum)
+        })?;
+    }
+    Ok(())
+}
+
+fn what_the_caller_writes_after_prepare_is_never_put_back() -> Result<()> {
+    let (ctx, mut stream, basic) = setup()?;
+    let mut cache = GraphCache::new(&ctx, CacheOptions::new())?;
+    for value in [10, 20] {
+        let prepared = cache.prepare(&stream, &(), 1, |q, _| {
+            let (input, sum) = (ctx.buffer_zeroed(1)?, ctx.buffer_from(&[100])?);
+            q.enqueue(basic.add(&input, 1))?;
+            q.enqueue(basic.sum(&sum, &sum, &input))
+                .map(|_| (input, sum))
+        })?;
+        stream.enqueue(Op::fill(&prepared.0, value))?;
+        assert_eq!(
+            stream.read(&cache.launch(&stream, &(), 1)?.1)?,
+            [value + 101]
+        );
+    }
+    let again = cache.launch(&stream, &(), 1);
+    assert_refused(
+        again,
+        ErrorKind::InvalidInput,
+        &["call `prepare` before each"],
+    );
+    Ok(())
+}
+
+fn an_output_that_is_only_written_needs_one_prepare() -> Result<()> {
+    let (ctx, mut stream, basic) = setup()?;
+    let mut cache = GraphCache::new(&ctx, CacheOptions::new())?;
+    let prepared = cache.prepare(&stream, &(), 1, |q, _| {
+        let both = ctx.buffer_zeroed(2)?;
+        let (input, output) = (both.slice(..1)?, both.slice(1..)?);
+        q.enqueue(basic.sum(&output, &input, &input))
+            .map(|_| (input, output))
+    });
+    let (input, output) = prepared?.clone();
+    for value in [10, 20] {
+        stream.enqueue(Op::fill(&input, value))?;
+        cache.launch(&stream, &(), 1)?;
+        assert_eq!(stream.read(&output)?, [2 * value]);
+    }
+    Ok(())
+}
+
 cases![
+    state_that_the_first_call_sets_up_is_set_up_once,
+    pinned_memory_that_is_made_at_each_call_starts_with_its_first_contents,
+    a_buffer_that_is_written_with_no_word_of_it_is_put_back_too,
+    what_the_caller_writes_after_prepare_is_never_put_back,
+    an_output_that_is_only_written_needs_one_prepare,
     a_buffer_that_is_made_at_each_call_starts_each_run_with_its_first_contents,
     a_buffer_that_only_the_first_call_makes_keeps_its_value,
     a_table_that_only_the_first_call_computes_is_computed,

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::task::{self, Poll, Waker};
 
 use cuda_graph::engine::{CacheOptions, GraphCache, InputRing, PaddedInput, Step};
-use cuda_graph::{Enqueue, Op, OptimizeOptions, Result, StreamHandle};
+use cuda_graph::{Enqueue, EnqueueExt, Op, OptimizeOptions, Result, StreamHandle};
 use cuda_graph_tests::cases;
 
 use crate::sweep::sweep;
@@ -97,7 +97,27 @@ fn a_future_of_finished_work_resolves() {
     });
 }
 
+fn temporaries_are_taken_eagerly_in_a_capture_and_in_a_refresh() {
+    fn step(t: &Trial, mut q: &mut dyn Enqueue) -> Result<()> {
+        for (amount, len) in [(1, 8), (2, 4), (3, 16)] {
+            let staged = (&mut q).temporary::<u32>(len)?;
+            q.enqueue(Op::fill(&staged, amount))?;
+            q.enqueue(t.basic.sum(&t.total, &t.total, &staged))?;
+        }
+        Ok(())
+    }
+    sweep(|t| {
+        t.arm();
+        t.attempt(|| (&t.stream).temporary::<u32>(4))?;
+        let graph = t.attempt(|| t.capture(|q| step(t, q)))?;
+        let mut exec = t.consume(graph, |graph| graph.instantiate())?;
+        t.attempt(|| exec.refresh(|q| step(t, q)))?;
+        t.launch(&exec, 6)
+    });
+}
+
 cases![
+    temporaries_are_taken_eagerly_in_a_capture_and_in_a_refresh: HostDriver,
     a_cached_step_runs_exactly_once: HostDriver,
     a_cache_is_precaptured_and_moved_to_another_stream: HostDriver,
     each_step_sees_its_own_input: HostDriver,

@@ -2,9 +2,10 @@
 
 use std::ptr;
 
+use cuda_graph::engine::{CacheOptions, GraphCache};
 use cuda_graph::{
     CaptureMode, Dynamic, Enqueue, EnqueueExt, Error, FindingKind, Foreign, Graph,
-    InstantiateOptions, LazyExec, Op, ReplayCheck, Result, Scope, sys,
+    InstantiateOptions, LazyExec, Op, ReplayCheck, Result, Scope, StreamHandle, sys,
 };
 use cuda_graph_tests::cases;
 
@@ -202,31 +203,57 @@ fn a_replay_check_finds_the_value_that_was_baked_in() {
     });
 }
 
+/// Captures what `add` gives a stream, as other code would, and launches that.
+fn through_a_raw_capture(
+    t: &Trial,
+    amount: u32,
+    mut add: impl FnMut(&StreamHandle) -> Result<()>,
+) -> Result<()> {
+    let stream = t.ctx.stream()?;
+    let (raw, relaxed) = (
+        stream.as_raw(),
+        sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
+    );
+    t.arm();
+    // SAFETY: the stream is this thread's alone, and the graph that it yields is handed over.
+    let outer = t.attempt(|| unsafe {
+        check(
+            "cuStreamBeginCapture_v2",
+            sys::cuStreamBeginCapture_v2(raw, relaxed),
+        )
+        .map_err(Error::other)?;
+        let (added, mut graph) = (add(&stream), ptr::null_mut());
+        check(
+            "cuStreamEndCapture",
+            sys::cuStreamEndCapture(raw, &mut graph),
+        )
+        .map_err(Error::other)?;
+        let graph = Graph::from_raw(&t.ctx, graph, ());
+        added.and(graph)
+    })?;
+    launch(t, outer, amount)
+}
+
 fn a_graph_goes_through_a_raw_capture_and_back() {
+    for piece in [Piece::Host, Piece::NestedLoop] {
+        sweep(|t| {
+            let inner = piece.capture(t, 2)?;
+            // SAFETY: the stream is this thread's alone.
+            through_a_raw_capture(t, 2, |stream| unsafe { inner.add_to_capture(stream) })
+        });
+    }
+}
+
+fn an_op_and_a_cached_step_go_into_a_raw_capture() {
     sweep(|t| {
-        let (inner, stream) = (Piece::Host.capture(t, 2)?, t.ctx.stream()?);
-        let (raw, relaxed) = (
-            stream.as_raw(),
-            sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
-        );
-        t.arm();
-        // SAFETY: the stream is this thread's alone, and the graph that it yields is handed over.
-        let outer = t.attempt(|| unsafe {
-            check(
-                "cuStreamBeginCapture_v2",
-                sys::cuStreamBeginCapture_v2(raw, relaxed),
-            )
-            .map_err(Error::other)?;
-            let (added, mut graph) = (inner.add_to_capture(&stream), ptr::null_mut());
-            check(
-                "cuStreamEndCapture",
-                sys::cuStreamEndCapture(raw, &mut graph),
-            )
-            .map_err(Error::other)?;
-            let graph = Graph::from_raw(&t.ctx, graph, ());
-            added.and(graph)
-        })?;
-        launch(t, outer, 2)
+        let mut cache = GraphCache::new(&t.ctx, CacheOptions::new())?;
+        // SAFETY: the stream is this thread's alone.
+        through_a_raw_capture(t, 3, |stream| unsafe {
+            stream.run_or_add(|q| q.enqueue(t.add(1)))?;
+            cache
+                .run_or_add(stream, &(), 1, |q, _| q.enqueue(t.add(2)))
+                .map(drop)
+        })
     });
 }
 
@@ -247,6 +274,7 @@ fn launch(t: &Trial, graph: Graph, amount: u32) -> Result<()> {
 }
 
 cases![
+    an_op_and_a_cached_step_go_into_a_raw_capture: HostDriver,
     each_kind_of_node_is_captured_and_launched: HostDriver,
     each_kind_of_node_is_added_by_hand_and_optimized: HostDriver,
     a_capture_that_goes_on_after_an_error_has_each_op_once: HostDriver,

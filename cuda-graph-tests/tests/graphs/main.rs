@@ -13,6 +13,7 @@ mod races;
 mod rig;
 mod set;
 mod shape;
+mod temporaries;
 mod validate;
 mod ways;
 mod whole;
@@ -27,6 +28,7 @@ fn main() -> std::process::ExitCode {
         conditions::cases(),
         bodies::cases(),
         as_eagerly::cases(),
+        temporaries::cases(),
         set::cases(),
         enable::cases(),
         whole::cases(),

@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use cuda_graph::engine::{CacheOptions, GraphCache, Phase};
 use cuda_graph::{Context, Enqueue, EnqueueExt, ErrorKind, Graph, Op, Result, Stream};
 use cuda_graph_tests::fixture::{assert_refused, capture};
 use cuda_graph_tests::raw;
@@ -86,9 +87,6 @@ fn what_would_break_their_capture_is_refused() -> Result<()> {
     let (theirs, mut view) = their_stream(&it.ctx)?;
     let pinned = it.ctx.pinned_zeroed::<u32>(1)?;
     let plain = capture(&mut stream, |q| q.enqueue(it.basic.add(&it.x, 1)))?;
-    let branching = capture(&mut stream, |q| {
-        q.if_then(&it.x, |q| q.enqueue(Op::fill(&it.x, 0)))
-    })?;
     let downloading = capture(&mut stream, |q| q.enqueue(Op::copy(&it.x, &pinned)))?;
     let allocating = capture(&mut stream, |q| allocate(q, undeclared()))?;
     let exec = plain.try_clone()?.instantiate()?;
@@ -107,7 +105,7 @@ fn what_would_break_their_capture_is_refused() -> Result<()> {
             &["add_to_capture"],
         );
         assert_refused(view.synchronize(), capturing, &[]);
-        assert_refused(add(&branching, &view), unsupported, &["child graph"]);
+
         assert_refused(add(&downloading, &view), unsupported, &["pinned"]);
         assert_refused(add(&allocating, &view), unsupported, &["allocates"]);
         (0..2).for_each(|_| add(&plain, &view).unwrap());
@@ -123,7 +121,6 @@ fn what_would_break_their_capture_is_refused() -> Result<()> {
         graph,
         exec,
         plain,
-        branching,
         downloading,
         allocating,
         pinned,
@@ -160,7 +157,119 @@ fn a_library_built_on_us_sees_that_foreign_work_is_captured() -> Result<()> {
     await_release(&witness)
 }
 
+/// Runs `check`, and then waits until other code's graphs have let go of the context.
+fn then_released(check: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (handle, witness) = Witness::new();
+    {
+        let ctx = Context::new(0)?;
+        ctx.slot(|| Ok(handle))?;
+        check()?;
+    }
+    await_release(&witness)
+}
+
+fn their_graph_runs_our_loops_and_branches() -> Result<()> {
+    then_released(|| {
+        let (it, mut stream) = rig()?;
+        let (theirs, view) = their_stream(&it.ctx)?;
+        let (go, limit) = (it.ctx.buffer_zeroed(1)?, it.ctx.loop_limit(100)?);
+        let doubling = capture(&mut stream, |q| {
+            q.enqueue(it.basic.less_than(&go, &it.x, 100))?;
+            q.if_else(
+                &go,
+                |q| {
+                    q.while_loop(&go, &limit, |q| {
+                        q.enqueue(it.basic.mul(&it.x, 2))?;
+                        q.enqueue(it.basic.less_than(&go, &it.x, 100))
+                    })
+                },
+                |q| q.enqueue(it.basic.add(&it.x, 1000)),
+            )
+        })?
+        .optimize()?;
+        // SAFETY: the rig outlives the launches.
+        let their_add = |by| unsafe { it.library.launch(theirs.handle(), (it.x.as_raw(), 1), by) };
+        let graph = theirs.capture(|| {
+            their_add(2).unwrap();
+            add(&doubling, &view).unwrap();
+            their_add(5).unwrap();
+            add(&doubling, &view).unwrap();
+        });
+        drop((doubling, go, limit));
+        let exec = graph.instantiate();
+        for expected in [1197, 3204] {
+            // SAFETY: as above.
+            unsafe { exec.launch(&theirs) };
+            assert_eq!(view.read(&it.x)?, [expected]);
+        }
+        Ok(())
+    })
+}
+
+fn a_library_runs_or_adds_its_ops_and_its_cached_step_whatever_its_caller_does() -> Result<()> {
+    then_released(|| {
+        let (it, _) = rig()?;
+        let (theirs, view) = their_stream(&it.ctx)?;
+        let options = CacheOptions::new().optimize(Default::default());
+        let (mut cache, mut phases) = (GraphCache::new(&it.ctx, options)?, Vec::new());
+        // x = 2x + 11
+        // SAFETY: no other thread has the stream.
+        let mut library = || unsafe {
+            view.run_or_add(|_| Ok(()))?;
+            view.run_or_add(|_| view.handle().enqueue(it.basic.mul(&it.x, 2)))?;
+            let step = cache.run_or_add(&view, &(), 1, |q, step| {
+                phases.push(step.phase());
+                let scratch = step.scratch(1)?;
+                q.enqueue(Op::fill(&scratch, 11))?;
+                q.enqueue(it.basic.sum(&it.x, &it.x, &scratch)).map(drop)
+            });
+            step.map(drop)
+        };
+        library()?;
+        let their_exec = theirs.capture(|| library().unwrap()).instantiate();
+        let handle = view.handle();
+        let capture = handle.begin_capture(cuda_graph::CaptureMode::ThreadLocal)?;
+        library()?;
+        let our_exec = capture.end()?.instantiate()?;
+        assert_eq!(view.read(&it.x)?, [13]);
+        // SAFETY: the graph keeps what it uses.
+        unsafe { their_exec.launch(&theirs) };
+        our_exec.launch(&view)?;
+        assert_eq!(view.read(&it.x)?, [85]);
+        assert_eq!(phases, [Phase::WarmUp, Phase::Capture, Phase::Capture]);
+        Ok(())
+    })
+}
+
+fn a_cached_step_in_their_graph_makes_its_buffers_anew_at_each_launch() -> Result<()> {
+    then_released(|| {
+        let (it, _) = rig()?;
+        let (theirs, view) = their_stream(&it.ctx)?;
+        let mut cache = GraphCache::new(&it.ctx, CacheOptions::new())?;
+        let graph = theirs.capture(|| {
+            // SAFETY: no other thread has the stream.
+            let added = unsafe {
+                cache.run_or_add(&view, &(), 1, |q, _| {
+                    let made = it.ctx.buffer_from(&[4])?;
+                    q.enqueue(it.basic.add(&made, 1))?;
+                    q.enqueue(it.basic.sum(&it.x, &it.x, &made))
+                })
+            };
+            added.unwrap();
+        });
+        drop(cache);
+        let exec = graph.instantiate();
+        // SAFETY: the graph keeps what it uses.
+        (0..2).for_each(|_| unsafe { exec.launch(&theirs) });
+        assert_eq!(view.read(&it.x)?, [11]);
+        Ok(())
+    })
+}
+
 cuda_graph_tests::cases![
+    their_graph_runs_our_loops_and_branches,
+    a_library_runs_or_adds_its_ops_and_its_cached_step_whatever_its_caller_does,
+    a_cached_step_in_their_graph_makes_its_buffers_anew_at_each_launch,
     their_graph_runs_ours_in_order_and_keeps_all_that_it_uses,
     their_graph_keeps_the_slots_of_our_context,
     what_would_break_their_capture_is_refused,

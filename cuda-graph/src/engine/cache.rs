@@ -24,7 +24,7 @@ pub(super) type StepFn<'a, O> = dyn FnMut(&mut StreamHandle, &mut Step<'_>) -> R
 /// without calling the step. So the key `K` must tell apart whatever changes the step's ops: shapes,
 /// buffers and scalars. Values that change at each run belong in device memory: see
 /// [`PaddedInput`](super::PaddedInput). If the step makes a buffer at each call and writes it, each
-/// run first [puts back](Graph::reset_graph) the contents that it was made with.
+/// run first [puts back](Graph::buffer_initializer) the contents that it was made with.
 ///
 /// What the step returns, `O`, is dropped with its graph, even while launches are queued. Another
 /// library's memory is kept for those by [`Foreign`](crate::Foreign).
@@ -62,7 +62,7 @@ pub struct GraphCache<K, O = ()> {
     /// Only the counts of events are kept up to date.
     pub(super) counts: CacheStats,
     /// What the latest eager run returned, so that every run can return a reference.
-    eager_output: Option<O>,
+    pub(super) eager_output: Option<O>,
     /// The stream of the latest run.
     stream: Option<StreamHandle>,
     /// Follows the runs from before `clear` let go of their stream.
@@ -114,8 +114,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// On a hit this only launches, which allocates nothing. Otherwise `step` is called with a
     /// handle of `stream`, which is also the [current stream](crate::current_stream), and must send
     /// all its work there. It is called again if its capture fails, if its scratch arena is resized,
-    /// or if it makes a buffer that it writes, and either reads that first or had no warm-up. Only
-    /// one of its recordings is kept.
+    /// or if it makes a buffer that it writes, and either may read that first or had no warm-up. Only
+    /// one of its recordings runs.
     ///
     /// Runs of one cache never overlap: see [`Self::move_to`].
     ///
@@ -137,11 +137,11 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         self.move_to(stream).cannot("run a cached step")?;
         let bucket = self.bucket(batch);
         if let Some(slot) = self.table.find(key, bucket) {
-            let launched = self.table.touch(slot).launch(stream);
+            let launched = self.table.touch(slot).run(stream);
             if !self.drop_if_stale(slot, &launched) {
                 launched?;
                 self.counts.hits += 1;
-                return Ok(&self.table.touch(slot).output);
+                return Ok(self.table.output(slot));
             }
         }
         self.miss(stream, &key.to_owned(), bucket, &mut step)
@@ -162,10 +162,18 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             let output = self.warm_up(stream, key, bucket, step)?;
             return Ok(self.eager_output.insert(output));
         }
-        let reason = match self.capture_unless_failed(stream, key, bucket, step) {
+        let captured = self.capture_unless_failed(stream, key, bucket, step);
+        if let Some(output) = self.eager_output.take() {
+            // Its first recording has run as a warm-up. If the second failed, the next run tries again.
+            return match captured {
+                Err(error) if is_about_earlier_work(&error) => Err(error),
+                _ => Ok(self.eager_output.insert(output)),
+            };
+        }
+        let reason = match captured {
             Ok(slot) => {
-                let entry = self.table.touch(slot);
-                return entry.launch(stream).map(|()| &entry.output);
+                self.table.touch(slot).run(stream)?;
+                return Ok(self.table.output(slot));
             }
             Err(error) => self.accept_failure(error)?,
         };
@@ -355,6 +363,12 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             graphs: self.table.len(),
             bytes: self.bytes_with(None),
             scratch_bytes: self.arena.bytes,
+            temporary_bytes: self
+                .table
+                .entries()
+                .map(|it| it.temporary_bytes)
+                .sum::<usize>()
+                + self.temporary_bytes(),
             ..self.counts
         }
     }
@@ -414,9 +428,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
 
     /// Gives back the error of a capture as the reason for a fallback, if there can be one.
     fn accept_failure(&self, error: Error) -> Result<Error> {
-        use ErrorKind::{CallbackPanicked, ContextLost};
-        // These two are about earlier work, and the caller must hear of them.
-        match self.options.fallback && !matches!(error.kind(), ContextLost | CallbackPanicked) {
+        match self.options.fallback && !is_about_earlier_work(&error) {
             true => Ok(error),
             false => Err(error),
         }
@@ -440,6 +452,14 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         let output = crate::with_current_stream(stream, || step(&mut stream.clone(), &mut call))?;
         Ok((output, call.taken))
     }
+}
+
+/// The caller must hear of these, even if the step can run.
+fn is_about_earlier_work(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::ContextLost | ErrorKind::CallbackPanicked
+    )
 }
 
 impl<K: Clone + Eq + Hash, O> fmt::Debug for GraphCache<K, O> {

@@ -5,10 +5,12 @@ use std::mem;
 
 use super::cache::StepFn;
 use super::step::{Arena, Taken};
-use super::table::Entry;
+use super::table::{Entry, Initializer};
 use super::{GraphCache, Phase, invalid};
 use crate::util::span;
-use crate::{Context, Error, ErrorKind, FindingKind, Graph, Result, StreamHandle, Validation};
+use crate::{
+    Context, Error, ErrorKind, FindingKind, Graph, Node, Rejected, Result, StreamHandle, Validation,
+};
 
 /// About what the driver takes of device memory for each node of an exec.
 const NODE_BYTES: usize = 2 << 10;
@@ -36,7 +38,7 @@ impl GraphMemoryShare {
 }
 
 /// Refuses a graph whose launches may not do what the step does eagerly.
-fn check_replayable(validation: &Validation) -> Result<()> {
+pub(super) fn check_replayable(validation: &Validation) -> Result<()> {
     // Those buffers are reset before each launch.
     let matters =
         |kind: FindingKind| kind.affects_replay() && kind != FindingKind::BufferMadeWhileRecording;
@@ -58,6 +60,26 @@ fn reads_what_it_made(validation: &Validation) -> bool {
     warnings.any(|it| it.kind() == FindingKind::BufferMadeWhileRecording)
 }
 
+/// Hands back a graph that was refused with one of `kinds`, and the reason.
+pub(super) fn or_as_it_was(
+    outcome: Result<Graph, Rejected<Graph>>,
+    kinds: &[ErrorKind],
+) -> Result<(Graph, Option<Error>)> {
+    match outcome {
+        Err(refused) if kinds.contains(&refused.error().kind()) => {
+            let reason = refused.error().clone();
+            Ok((refused.into_inner(), Some(reason)))
+        }
+        outcome => Ok((outcome?, None)),
+    }
+}
+
+fn have_the_same_ops(first: &Graph, second: &Graph) -> bool {
+    let outline = |node: Node<'_>| (node.kind(), node.kernel_name().map(String::from));
+    let [first, second] = [first, second].map(|it| it.nodes().into_iter().map(outline));
+    first.eq(second)
+}
+
 impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// Captures the step, runs none of its work, and gives the slot of its entry.
     pub(super) fn capture(
@@ -69,42 +91,28 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     ) -> Result<usize> {
         self.options.check_bucket(bucket)?;
         span!("cache_capture", bucket);
-        let (mut may_shrink, mut may_repeat, mut repeated) = (true, true, None);
+        self.eager_output = None;
+        let mut may_shrink = true;
         let entry = loop {
-            let (graph, output, Taken { scratch, cost }) = match repeated.take() {
-                Some(recorded) => recorded,
-                None => self.record(stream, key, bucket, step)?,
-            };
+            let ((graph, output, Taken { scratch, cost }), initializer) =
+                self.record_usual_call(stream, key, bucket, step)?;
             let nodes = graph.nodes();
             let op_count = nodes.len();
             let in_place = nodes.iter().filter(|node| node.is_in_place()).count();
             // Optimizing takes long, and is wasted on a graph whose own ops are too many.
             self.check_fits((op_count - in_place) * NODE_BYTES)?;
-            let mut reset = graph.reset_graph(stream)?;
+            let temporary_bytes = graph.temporary_bytes();
             let (graph, unlifted) = self.lifted(stream, graph, None)?;
             let may_allocate = in_place > 0 && graph.lift_report().is_none();
             let (graph, unoptimized) = self.optimize(graph)?;
             let validation = graph.validate_with(self.options.instantiate);
             check_replayable(&validation)?;
-            // This call may have made state that later calls go on with, which must not be reset.
-            if mem::take(&mut may_repeat)
-                && reset.is_some()
-                && (self.options.warm_ups == 0 || reads_what_it_made(&validation))
-            {
-                let again = self.record(stream, key, bucket, step)?;
-                if again.0.nodes().len() >= op_count || again.2.scratch > scratch {
-                    repeated = Some(again);
-                    continue;
-                }
-                // The ops that only the first call had may compute what it made, so they must run.
-                reset = None;
-            }
             if let Some(first) = graph.lift_report().filter(|_| self.options.record_twice) {
                 let (second, _output, _) = self.record(stream, key, bucket, step)?;
                 self.check_repeats(stream, first, second)?;
             }
-            let resets = reset.as_ref().map_or(0, |it| it.nodes().len());
-            let node_bytes = (validation.op_count() + resets) * NODE_BYTES + cost;
+            let resets = initializer.as_ref().map_or(0, |it| it.nodes().len());
+            let node_bytes = (validation.op_count() + resets) * NODE_BYTES + temporary_bytes + cost;
             if let Err(error) = self.check_fits(self.arena.bytes.saturating_add(node_bytes)) {
                 // Another step may have left the arena too large for any graph to fit beside it.
                 let needed = scratch.max(self.options.scratch_bytes);
@@ -119,9 +127,18 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             }
             // Tuning runs the graph, so it comes after every check.
             let (graph, untuned) = self.tune(graph, stream)?;
+            let initializer = initializer.map(Graph::instantiate).transpose()?;
+            let initializer = initializer.map(|exec| {
+                Box::new(Initializer {
+                    exec,
+                    is_needed: reads_what_it_made(&validation),
+                    is_done: true,
+                })
+            });
             break Entry {
                 exec: graph.instantiate_with(self.options.instantiate)?,
-                reset: reset.map(Graph::instantiate).transpose()?.map(Box::new),
+                initializer,
+                temporary_bytes,
                 unoptimized,
                 untuned,
                 unlifted,
@@ -147,32 +164,52 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     }
 
     /// Also gives the reason, if the options ask for it and the graph cannot be optimized.
-    fn optimize(&self, graph: Graph) -> Result<(Graph, Option<Error>)> {
-        let Some(options) = self.options.optimize else {
-            return Ok((graph, None));
-        };
-        match graph.optimize_with(options) {
-            Err(plain) if plain.error().kind() == ErrorKind::Unsupported => {
-                let reason = plain.error().clone();
-                Ok((plain.into_inner(), Some(reason)))
-            }
-            optimized => Ok((optimized?, None)),
+    pub(super) fn optimize(&self, graph: Graph) -> Result<(Graph, Option<Error>)> {
+        match self.options.optimize {
+            Some(options) => or_as_it_was(graph.optimize_with(options), &[ErrorKind::Unsupported]),
+            None => Ok((graph, None)),
         }
     }
 
     /// Also gives the reason, if the options ask for it and the graph cannot be tuned.
     fn tune(&self, graph: Graph, stream: &StreamHandle) -> Result<(Graph, Option<Error>)> {
-        use ErrorKind::{OutOfMemory, Unsupported};
-        let Some(options) = self.options.tune else {
-            return Ok((graph, None));
-        };
-        match graph.tune_with(stream, options) {
-            Err(untuned) if matches!(untuned.error().kind(), Unsupported | OutOfMemory) => {
-                let reason = untuned.error().clone();
-                Ok((untuned.into_inner(), Some(reason)))
-            }
-            tuned => Ok((tuned?, None)),
+        let kinds = [ErrorKind::Unsupported, ErrorKind::OutOfMemory];
+        match self.options.tune {
+            Some(options) => or_as_it_was(graph.tune_with(stream, options), &kinds),
+            None => Ok((graph, None)),
         }
+    }
+
+    /// Records a call that stands for all later ones, and gives the initializer of what it makes.
+    ///
+    /// A call may make state that later calls go on with, which must not be put back. Only a second
+    /// call shows that.
+    fn record_usual_call(
+        &mut self,
+        stream: &StreamHandle,
+        key: &K,
+        bucket: usize,
+        step: &mut StepFn<'_, O>,
+    ) -> Result<((Graph, O, Taken), Option<Graph>)> {
+        let first = self.record(stream, key, bucket, step)?;
+        let initializer = first.0.buffer_initializer(stream)?;
+        let may_read_first = || !first.0.validate().warnings().is_empty();
+        if initializer.is_none() || !(self.options.warm_ups == 0 || may_read_first()) {
+            return Ok((first, initializer));
+        }
+        let second = self.record(stream, key, bucket, step)?;
+        let initializer = second.0.buffer_initializer(stream)?;
+        if self.eager_output.is_none() && !have_the_same_ops(&first.0, &second.0) {
+            // The ops that only the first call had may compute that state, so it is a warm-up.
+            let (graph, _) = self.optimize(first.0)?;
+            check_replayable(&graph.validate_with(self.options.instantiate))?;
+            graph
+                .instantiate_with(self.options.instantiate)?
+                .launch(stream)?;
+            self.counts.warm_ups += 1;
+            self.eager_output = Some(first.1);
+        }
+        Ok((second, initializer))
     }
 
     /// A graph whose scratch is all in the arena, the step's output, and the bytes that it took.
@@ -266,9 +303,13 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             return false;
         };
         span!("cache_evict", bucket = entry.bucket, graph = %entry.exec.id());
+        self.note_eviction(entry);
+        true
+    }
+
+    pub(super) fn note_eviction(&mut self, entry: Entry<K, O>) {
         self.counts.evictions += 1;
         self.history.forget(entry.key, entry.bucket);
-        true
     }
 
     /// The bytes that the cache answers for, if it also held `new`.

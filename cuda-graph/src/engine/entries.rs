@@ -28,7 +28,7 @@ impl<'a, K, O> CacheEntry<'a, K, O> {
         &self.0.output
     }
 
-    /// What evicting it would save: 2 KiB for each operation, and its [cost](Step::cost).
+    /// What evicting it would save: 2 KiB for each operation, its temporaries and its [cost](Step::cost).
     pub fn bytes(&self) -> usize {
         self.0.node_bytes
     }
@@ -61,8 +61,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// the graph's output. The warm-ups do run, but the graph is not launched.
     ///
     /// A step can so return its own inputs, for the caller to write before each [`Self::launch`].
-    /// Its ops must only read those: a buffer that the step makes and writes any part of is put
-    /// back whole at each launch, after the caller's write. Make such an input outside the step.
+    /// If it makes buffers and writes them, this call puts back their first contents, as making
+    /// them anew would. So write inputs after it.
     ///
     /// # Errors
     ///
@@ -83,21 +83,26 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         if let Some(slot) = self.table.find(key, bucket) {
             let checked = self.table.touch(slot).exec.check_memory();
             if !self.drop_if_stale(slot, &checked) {
-                return checked.map(|()| &self.table.touch(slot).output);
+                checked?;
+                self.table.touch(slot).initialize(stream)?;
+                return Ok(self.table.output(slot));
             }
         }
         let key = &key.to_owned();
         self.warm_up_fully(stream, key, bucket, &mut step)?;
         let slot = self.capture_unless_failed(stream, key, bucket, &mut step)?;
-        Ok(&self.table.touch(slot).output)
+        Ok(self.table.output(slot))
     }
 
     /// Launches the graph for `key` and `batch`, and gives its output. It counts as a hit.
     ///
+    /// Buffers that the step made hold what you or the last launch left in them.
+    ///
     /// # Errors
     ///
-    /// There is no such graph, or the stream refuses it. After [`ErrorKind::MemoryFreed`] the
-    /// graph is gone, and [`Self::prepare`] makes another.
+    /// There is no such graph, or the stream refuses it. Or the step reads a buffer that it makes
+    /// and then writes it, and [`Self::prepare`] was not called since the last launch. After
+    /// [`ErrorKind::MemoryFreed`] the graph is gone, and `prepare` makes another.
     pub fn launch<Q: Eq + Hash + ?Sized>(
         &mut self,
         stream: &StreamHandle,
@@ -116,7 +121,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         self.drop_if_stale(slot, &launched);
         launched?;
         self.counts.hits += 1;
-        Ok(&self.table.touch(slot).output)
+        Ok(self.table.output(slot))
     }
 
     /// The graphs, in no particular order.
@@ -130,8 +135,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     pub(super) fn drop_if_stale(&mut self, slot: usize, outcome: &Result<()>) -> bool {
         let is_stale = matches!(outcome, Err(error) if error.kind() == ErrorKind::MemoryFreed);
         if is_stale && let Some(entry) = self.table.remove(slot) {
-            self.counts.evictions += 1;
-            self.history.forget(entry.key, entry.bucket);
+            self.note_eviction(entry);
         }
         is_stale
     }

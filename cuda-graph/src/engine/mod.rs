@@ -12,6 +12,7 @@
 mod cache;
 mod capture;
 mod completion;
+mod embed;
 mod entries;
 mod history;
 mod input;
@@ -36,7 +37,10 @@ use crate::{Enqueue, Error, ErrorKind, Result, StreamHandle};
 /// A handle records while its thread is capturing, but this layer's own work must run now.
 fn refuse_capturing(stream: &StreamHandle) -> Result<()> {
     match stream.is_capturing() || stream.is_recording() {
-        true => Err(Error::new(ErrorKind::Capturing, "the stream is capturing")),
+        true => Err(Error::new(
+            ErrorKind::Capturing,
+            "the stream is capturing; end the capture first, use another stream, or record the step with `GraphCache::run_or_add`",
+        )),
         false => Ok(()),
     }
 }

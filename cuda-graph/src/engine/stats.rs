@@ -11,6 +11,7 @@ pub struct CacheStats {
     pub(super) graphs: usize,
     pub(super) bytes: usize,
     pub(super) scratch_bytes: usize,
+    pub(super) temporary_bytes: usize,
 }
 
 impl CacheStats {
@@ -45,7 +46,7 @@ impl CacheStats {
         self.graphs
     }
 
-    /// The device memory that the cache answers for: its arenas, the steps'
+    /// The device memory that the cache answers for: its arenas, the graphs' temporaries, the steps'
     /// [costs](super::Step::cost), 2 KiB for each operation, which the driver takes, and
     /// the driver's [graph memory](crate::Context::graph_memory).
     ///
@@ -59,5 +60,11 @@ impl CacheStats {
     /// The size of the scratch arena.
     pub fn scratch_bytes(&self) -> usize {
         self.scratch_bytes
+    }
+
+    /// The part of [`Self::bytes`] that holds [temporaries](crate::EnqueueExt::temporary), those of
+    /// lifted work too.
+    pub fn temporary_bytes(&self) -> usize {
+        self.temporary_bytes
     }
 }

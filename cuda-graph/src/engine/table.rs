@@ -4,13 +4,14 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 
+use super::invalid;
 use crate::{Error, GraphExec, Result, StreamHandle};
 
 /// A captured step.
 pub(super) struct Entry<K, O> {
     pub(super) exec: GraphExec,
     /// Stands for the making of the buffers that the step makes at each call.
-    pub(super) reset: Option<Box<GraphExec>>,
+    pub(super) initializer: Option<Box<Initializer>>,
     /// Why the graph could not be optimized.
     pub(super) unoptimized: Option<Error>,
     /// Why the graph is not tuned, although the options ask for that.
@@ -20,20 +21,53 @@ pub(super) struct Entry<K, O> {
     pub(super) output: O,
     pub(super) key: K,
     pub(super) bucket: usize,
-    /// With the cost that the step gave.
+    /// With its temporaries, and the cost that the step gave.
     pub(super) node_bytes: usize,
+    /// The part of those that its temporaries take.
+    pub(super) temporary_bytes: usize,
     pub(super) uses_scratch: bool,
     /// Whether it has foreign work that could have allocation nodes.
     pub(super) may_allocate: bool,
 }
 
+/// See [`Graph::buffer_initializer`](crate::Graph::buffer_initializer).
+pub(super) struct Initializer {
+    pub(super) exec: GraphExec,
+    /// Whether the step reads bytes of those buffers before it writes them.
+    pub(super) is_needed: bool,
+    /// Whether the buffers have been put back since the step's last launch.
+    pub(super) is_done: bool,
+}
+
 impl<K, O> Entry<K, O> {
     #[inline]
-    pub(super) fn launch(&self, stream: &StreamHandle) -> Result<()> {
-        if let Some(reset) = &self.reset {
-            reset.launch(stream)?;
+    pub(super) fn initialize(&mut self, stream: &StreamHandle) -> Result<()> {
+        if let Some(initializer) = &mut self.initializer {
+            initializer.exec.launch(stream)?;
+            initializer.is_done = true;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn launch(&mut self, stream: &StreamHandle) -> Result<()> {
+        if let Some(initializer) = &mut self.initializer {
+            if initializer.is_needed && !initializer.is_done {
+                return Err(invalid(
+                    "cannot launch a cached step: it reads a buffer that it makes, which still holds what the last launch left; call `prepare` before each launch, or make the buffer outside the step",
+                ));
+            }
+            self.exec.launch(stream)?;
+            initializer.is_done = false;
+            return Ok(());
         }
         self.exec.launch(stream)
+    }
+
+    /// Does what a call of the step does.
+    #[inline]
+    pub(super) fn run(&mut self, stream: &StreamHandle) -> Result<()> {
+        self.initialize(stream).and_then(|()| self.launch(stream))
     }
 }
 
@@ -99,11 +133,17 @@ impl<K, O> Table<K, O> {
 
     /// The entry in a slot that `find` or `insert` has just given, now the most recently used.
     #[inline]
-    pub(super) fn touch(&mut self, slot: usize) -> &Entry<K, O> {
+    pub(super) fn touch(&mut self, slot: usize) -> &mut Entry<K, O> {
         let slot = self.slots[slot].as_mut().expect("the slot is in use");
         self.clock += 1;
         slot.used_at = self.clock;
-        &slot.entry
+        &mut slot.entry
+    }
+
+    /// The output in such a slot.
+    #[inline]
+    pub(super) fn output(&self, slot: usize) -> &O {
+        &self.entry(slot).expect("the slot is in use").output
     }
 
     #[inline]

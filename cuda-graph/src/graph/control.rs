@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use cuda_graph_sys::CUstream;
 
 use super::{Foreign, ForeignOutput, Fork, Graph, Recording, Scope};
@@ -77,7 +78,7 @@ impl LoopLimit {
     }
 }
 
-/// Forks, control flow and foreign work, for every [`Enqueue`].
+/// Forks, temporaries, control flow and foreign work, for every [`Enqueue`].
 ///
 /// The closure for a body is called once, now, to record it; the device then decides whether and
 /// how often it runs. A body holds kernels, copies, fills, uploads, foreign work and further control
@@ -103,7 +104,39 @@ pub trait EnqueueExt: Enqueue {
         Fork::run(self, body)
     }
 
+    /// A buffer of `len` elements for passing values from one op to later ones. It holds whatever
+    /// earlier work left, so write it before you read it.
+    ///
+    /// Once you have dropped it, with its slices and any op that you have not enqueued, a later
+    /// temporary of the same recording takes its memory, if that is large enough and all its ops
+    /// come before. Branches that run side by side therefore share nothing. One that you keep is an
+    /// ordinary buffer, and so is one of a stream that is not recording.
+    ///
+    /// ```
+    /// # use cuda_graph::{CaptureMode, Context, Enqueue, EnqueueExt, Op};
+    /// # let ctx = Context::new(0)?;
+    /// # let mut stream = ctx.stream()?;
+    /// let out = ctx.buffer_zeroed::<u32>(2048)?;
+    /// let mut capture = stream.begin_capture(CaptureMode::ThreadLocal)?;
+    /// for (value, half) in [(1, out.slice(..1024)?), (2, out.slice(1024..)?)] {
+    ///     let staged = capture.temporary::<u32>(1024)?;
+    ///     capture.enqueue(Op::fill(&staged, value))?;
+    ///     capture.enqueue(Op::copy(&staged, &half))?;
+    /// }
+    /// assert_eq!(capture.end()?.temporary_bytes(), 4096);
+    /// # Ok::<(), cuda_graph::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The size overflows, or there is no memory for it.
+    #[doc(alias = "cuMemAllocAsync", alias = "cuGraphAddMemAllocNode")]
+    fn temporary<T: Pod>(&mut self, len: usize) -> Result<Buffer<T>> {
+        super::temporary::take(self.context(), self.route(), len)
+    }
+
     /// Runs `then` if the condition is not zero.
+
     #[doc(alias = "CU_GRAPH_COND_TYPE_IF")]
     fn if_then<R>(
         &mut self,

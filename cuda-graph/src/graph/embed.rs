@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::Graph;
+use super::{Graph, Recording, Scope};
 use crate::error::{Error, Result};
+use crate::lower::Lowering;
 use crate::op::Op;
-use crate::raw::{CaptureState, Command};
+use crate::raw::{self, CaptureState, Command};
+use crate::record::Sealed;
 use crate::stream::StreamHandle;
 use crate::util::Attempt;
 
@@ -14,14 +16,17 @@ impl Graph {
     /// launch would break it. The driver keeps all that the graph uses alive for as long as the
     /// other code's graph can run; a later wait or allocation of ours then releases it.
     ///
+    /// Branches and loops go straight into the other code's graph, which the driver then cannot
+    /// clone or use as a child.
+    ///
     /// In a capture of this crate, enqueue [`Op::child`] instead. A panic in a host callback is
     /// caught, but no wait reports it.
     ///
     /// # Errors
     ///
-    /// No other code is capturing `stream`. Or the graph has control flow or allocations, which the
-    /// driver refuses in a child graph, or a [`PinnedBuffer`](crate::PinnedBuffer), whose lock
-    /// would not see the launches.
+    /// No other code is capturing `stream`. Or the graph has allocations, which the driver refuses
+    /// in a child graph, or a [`PinnedBuffer`](crate::PinnedBuffer), whose lock would not see the
+    /// launches.
     ///
     /// # Safety
     ///
@@ -34,21 +39,36 @@ impl Graph {
             let mut tail = Vec::new();
             // SAFETY: the context is current, and the caller has the capture to itself.
             let capture = unsafe { CaptureState::of(raw, &mut tail) }?;
+            // The context has the slots, on whose handles foreign work may rely.
+            let kept = (
+                Arc::clone(&self.program),
+                self.plan.clone(),
+                self.context.clone(),
+            );
+            if self.program.find(Op::has_condition).is_some() {
+                // The driver refuses a conditional in a child graph. What it refuses anywhere shows
+                // in a graph of our own, before the other code's has been touched.
+                let code = self.with_lowered(|lowered| Ok(lowered.code.clone()))?;
+                capture.graph.keep((kept, code))?;
+                let mut code = Vec::new();
+                let end = Lowering::new(capture.graph, &mut code).behind(self.planned(), &tail);
+                // SAFETY: the node has just been added to the capture's graph.
+                let added = end.and_then(|end| unsafe { CaptureState::set_tail(raw, &[end]) });
+                return added.map_err(|error| {
+                    error.note("the capture may hold a part of the graph, so throw it away")
+                });
+            }
             let (clone, code) = self.with_lowered(|lowered| {
                 if self.program.in_place().is_some()
                     && lowered.graph.edit().census()?.memory_nodes > 0
                 {
                     return Err(Error::unsupported(
-                        "its foreign work allocates or frees, which a child graph may not",
+                        "its foreign work allocates or frees, which a child graph may not; give the library a workspace, or use `Graph::lift`",
                     ));
                 }
                 Ok((lowered.graph.try_clone()?, lowered.code.clone()))
             })?;
-            // The context has the slots, on whose handles foreign work may rely.
-            let context = self.context.clone();
-            capture
-                .graph
-                .keep((Arc::clone(&self.program), self.plan.clone(), code, context))?;
+            capture.graph.keep((kept, code))?;
             // SAFETY: `tail` is of the capture's graph, which now keeps all that ours names.
             unsafe {
                 let node = capture
@@ -67,10 +87,8 @@ impl Graph {
                 "no other code is capturing the stream; launch the graph, or enqueue `Op::child`",
             ));
         }
-        if let Some(op) = self.program.find(|op| op.control().is_some()) {
-            return Err(Error::unsupported(format_args!(
-                "the driver refuses {op} in a child graph"
-            )));
+        if self.program.find(Op::has_condition).is_some() {
+            self.program.check_lowerable()?;
         }
         if !self.program.guards().is_empty() {
             return Err(Error::unsupported(
@@ -84,9 +102,67 @@ impl Graph {
         };
         match self.program.find(uses_pinned) {
             Some(op) => Err(Error::unsupported(format_args!(
-                "{op} uses pinned memory, whose lock would not see the launches"
+                "{op} uses pinned memory, whose lock would not see the launches; copy through a device buffer, outside the capture"
             ))),
             None => Ok(()),
         }
+    }
+}
+
+impl StreamHandle {
+    /// Calls `step`, for a library that does not know what its caller is doing with the stream. If
+    /// other code is capturing it, the ops become part of that capture, as by
+    /// [`Graph::add_to_capture`]. Otherwise they run or are recorded, as they are without this call.
+    ///
+    /// ```
+    /// # use cuda_graph::{Buffer, Enqueue, Op, Result, StreamHandle};
+    /// fn clear(stream: &StreamHandle, data: &Buffer<u32>) -> Result<()> {
+    ///     // SAFETY: our callers keep a stream that they capture to one thread.
+    ///     unsafe { stream.run_or_add(|q| q.enqueue(Op::fill(data, 0))) }.map(drop)
+    /// }
+    /// # let ctx = cuda_graph::Context::new(0)?;
+    /// # let (stream, data) = (ctx.stream()?, ctx.buffer_from(&[1])?);
+    /// # clear(&stream, &data)?;
+    /// # assert_eq!(stream.read(&data)?, [0]);
+    /// # Ok::<(), cuda_graph::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `step` fails, and then nothing is added; or as for [`Graph::add_to_capture`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`Graph::add_to_capture`].
+    pub unsafe fn run_or_add<R>(
+        &self,
+        step: impl FnOnce(&mut Scope<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let (stream, route) = (&self.0, self.route());
+        if let Some(route) = &route {
+            return step(&mut Scope::recording(stream, route));
+        }
+        let begin = || {
+            raw::refuse_in_callback()?;
+            let is_theirs =
+                !stream.timeline.is_recording() && stream.timeline.is_captured_by_others()?;
+            let recording =
+                is_theirs.then(|| Recording::detached(&stream.context, 0, Some(stream)));
+            recording.transpose()
+        };
+        let Some(recording) = begin().cannot("add ops to a capture")? else {
+            return step(&mut Scope {
+                stream,
+                route: None,
+            });
+        };
+        let value = step(&mut recording.scope())?;
+        let recorded = recording.finish().cannot("add ops to a capture")?;
+        let graph = Graph::from_recorded(&stream.context, recorded);
+        if graph.program.len() > 0 {
+            // SAFETY: the caller's promise.
+            unsafe { graph.add_to_capture(self) }?;
+        }
+        Ok(value)
     }
 }

@@ -39,6 +39,7 @@ impl Fork<'_> {
         };
         let recorder = &*route.enter().cannot("fork")?;
         let start = recorder.position().cannot("fork")?;
+        recorder.note_fork();
         body(&mut Fork {
             scope: Scope::recording(stream, &route),
             open: Some(Open {
@@ -68,6 +69,7 @@ impl Fork<'_> {
             *ends = Some(end.join(ends.take()));
         }
         recorder.move_to(start.clone()).cannot("begin a branch")?;
+        recorder.note_branch();
         if recorder.narrow(true).cannot("begin a branch")? {
             *start = recorder.position().cannot("begin a branch")?;
         }
@@ -86,6 +88,7 @@ impl Drop for Fork<'_> {
         else {
             return;
         };
+        recorder.note_join();
         let joined = recorder
             .position_beside(&start)
             .and_then(|end| recorder.move_to(end.join(ends)));

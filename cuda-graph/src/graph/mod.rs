@@ -10,6 +10,7 @@ mod lift;
 mod optimize;
 mod pointees;
 mod scope;
+mod temporary;
 mod tune_report;
 
 pub use capture::{CaptureMode, GraphCapture};

@@ -3,12 +3,13 @@
 mod audit;
 mod carried;
 mod dot;
+mod initializer;
 mod nodes;
 mod profile;
 mod replay_check;
 mod replay_report;
 mod report;
-mod reset;
+
 mod validate;
 
 pub use nodes::{Edge, EdgeCause, Node};

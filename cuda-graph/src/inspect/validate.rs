@@ -56,7 +56,7 @@ pub enum FindingKind {
 impl FindingKind {
     /// Whether a launch may fail, or give other results than the same ops run eagerly. Other findings
     /// only say what could not be checked. A cache keeps no graph that has such a finding, except
-    /// that it [resets](Graph::reset_graph) the buffers that were made during the recording.
+    /// that it [resets](Graph::buffer_initializer) the buffers that were made during the recording.
     pub fn affects_replay(self) -> bool {
         !matches!(
             self,

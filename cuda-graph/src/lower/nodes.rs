@@ -83,6 +83,11 @@ impl<'a> Lowering<'a> {
         self.with_own_conditions(self.top(), top, &[])
     }
 
+    /// Adds a whole program after `entry`, and gives the node that follows all of it.
+    pub(crate) fn behind(&mut self, top: Planned<'_>, entry: &[RawNode]) -> Result<RawNode> {
+        self.child(self.top(), top, entry).map(|(node, _)| node)
+    }
+
     fn with_own_conditions(
         &mut self,
         to: Destination<'a>,

@@ -35,6 +35,27 @@ impl Op {
             .for_each(|(span, writes)| visit(span, *writes));
     }
 
+    /// Visits the ranges of [`Self::own_spans`] that the op does not share with its copies.
+    pub(crate) fn own_spans_mut(&mut self, mut visit: impl FnMut(&mut Span)) {
+        match &mut self.work {
+            Work::Kernel(call) => {
+                for arg in &mut call.args {
+                    if let Value::Memory { span, .. } = &mut arg.0 {
+                        visit(span);
+                    }
+                }
+            }
+            Work::Copy(copy) => {
+                visit(&mut copy.from);
+                visit(&mut copy.to);
+            }
+            Work::Fill(fill) => visit(&mut fill.to),
+            _ => {}
+        }
+        let further = self.extras.iter_mut().flat_map(|extras| &mut extras.spans);
+        further.for_each(|it| visit(&mut it.0));
+    }
+
     /// The user's conditions that this op itself names, each with whether it sets it.
     pub(crate) fn own_conditions(&self) -> impl Iterator<Item = (Condition, bool)> {
         let set = self

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::mirror::{Ended, Mirror};
 use super::replay::Replay;
 use super::sides::Sides;
+use super::temporaries::Temporaries;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lower::Lowered;
 use crate::op::{Captured, Condition, ForeignWork, Op, OpKind, Program, Work, limits};
@@ -26,6 +27,7 @@ pub(super) struct State {
     /// The index of the latest join that waits for internal events have added to the top level.
     pub(super) last_join: Option<u32>,
     pub(super) replay: Option<Replay>,
+    pub(super) temporaries: Temporaries,
     /// What every op of the top level depends on, as if by [`Op::after`].
     pub(super) floor: Vec<u32>,
     /// What this recording has added to [`Program::decided`], in order.

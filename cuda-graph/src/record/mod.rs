@@ -9,6 +9,7 @@ mod replay;
 mod route;
 mod sides;
 pub(crate) mod stack;
+mod temporaries;
 
 pub use enqueue::Enqueue;
 pub(crate) use enqueue::Sealed;

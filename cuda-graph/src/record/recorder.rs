@@ -56,6 +56,7 @@ impl Recorder {
             next_number,
             last_join: None,
             replay: None,
+            temporaries: Default::default(),
             floor,
             decided: Vec::new(),
             broken: None,
@@ -153,6 +154,9 @@ impl Recorder {
         if admitted.cannot(format_args!("enqueue {op}"))? {
             return Ok(OpId::EAGER);
         }
+        state
+            .use_temporaries(&mut op)
+            .cannot(format_args!("enqueue {op}"))?;
         let was_wait = matches!(op.work, Work::Wait(_));
         let requested = state.requested_by(&mut op, self.serial);
         let is_edge = was_wait && matches!(op.work, Work::Empty);
@@ -280,6 +284,7 @@ impl Recorder {
         limits::check_depth(state.bodies.len() + 1).cannot("enqueue a branch or loop")?;
         state.absorb(raw_work)?;
         let program = Program::empty(self.stream.context.raw(), self.serial);
+        state.temporaries.open_body();
         state.bodies.push(Level {
             program,
             frontier: Vec::new(),
@@ -290,6 +295,7 @@ impl Recorder {
     pub(crate) fn close_body(&self) -> Result<Program> {
         let mut state = self.state()?;
         let absorbed = state.absorb(raw_work);
+        state.temporaries.close_body();
         let body = state
             .bodies
             .pop()

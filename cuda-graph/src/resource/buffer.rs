@@ -83,7 +83,7 @@ impl Context {
 }
 
 impl Buffer<u8> {
-    /// All of an allocation on the device.
+    /// All of an allocation. If that is pinned, only a copy may use the result.
     pub(crate) fn whole(memory: Arc<Memory>) -> Self {
         let (address, bytes) = (memory.address, (memory.end() - memory.address) as usize);
         Self::new(
@@ -98,7 +98,7 @@ impl Buffer<u8> {
 }
 
 impl<T> Buffer<T> {
-    fn new(span: Span, len: usize) -> Self {
+    pub(crate) fn new(span: Span, len: usize) -> Self {
         Self {
             span,
             len,

@@ -1,6 +1,6 @@
 //! The live allocations whose addresses other code knows, and so may have put into an argument.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -43,6 +43,13 @@ impl Memory {
     #[inline]
     pub(crate) fn may_be_exposed(address: u64) -> bool {
         (LOWEST.load(Relaxed)..=HIGHEST.load(Relaxed)).contains(&address)
+    }
+
+    /// The listed allocations that were made during one of these recordings.
+    pub(crate) fn exposed_in(serials: &HashSet<u64>) -> Vec<Arc<Self>> {
+        let mut found = Vec::from_iter(lock(&ALL).values().filter_map(|it| it.1.upgrade()));
+        found.retain(|memory| serials.contains(&memory.made_in));
+        found
     }
 
     /// The listed allocations that hold `address` or end at it, as a range's end pointer does.

@@ -5,8 +5,8 @@ use std::fmt;
 use std::ops::{Bound, RangeBounds};
 use std::sync::{Arc, Mutex, Once, OnceLock};
 
-use super::Context;
 use super::pinned::Gate;
+use super::{Context, Temporary};
 use crate::error::{Error, Result};
 use crate::raw::{Block, BlockKind, Owner, RawContext};
 
@@ -37,6 +37,10 @@ pub(crate) struct Memory {
     pub(super) place: Place,
     /// The serial of the recording during which we made and filled it, or 0.
     pub(crate) made_in: u64,
+    /// Set if it is a temporary, or holds one after another.
+    pub(crate) temporary: Option<Box<Temporary>>,
+    /// Whether it is a module's variable that kernels may read through the constant cache.
+    pub(crate) may_be_constant: bool,
 }
 
 pub(super) enum Place {
@@ -52,6 +56,10 @@ pub(super) enum Place {
 impl Memory {
     pub(crate) fn end(&self) -> u64 {
         self.address + self.bytes as u64
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bytes
     }
 
     pub(crate) fn was_zeroed(&self) -> bool {
@@ -100,11 +108,12 @@ impl Span {
         place: Place,
     ) -> Self {
         let address = block.as_ref().map_or(0, |block| block.address);
-        Self::new(context, block, None, address, bytes, place)
+        Self::new(context.raw(), block, None, address, bytes, place)
     }
 
     pub(super) fn adopted(context: &Context, owner: Owner, address: u64, bytes: usize) -> Self {
-        let span = Self::new(context, None, Some(owner), address, bytes, Place::Device);
+        let (raw, owner) = (context.raw(), Some(owner));
+        let span = Self::new(raw, None, owner, address, bytes, Place::Device);
         span.memory.expose();
         span
     }
@@ -122,7 +131,22 @@ impl Span {
         } else {
             Place::Device
         };
-        Self::new(context, None, Some(owner), address, bytes, place)
+        Self::new(context.raw(), None, Some(owner), address, bytes, place)
+    }
+
+    /// A variable of the module that `owner` keeps loaded.
+    pub(super) fn variable(
+        context: &Arc<RawContext>,
+        owner: Owner,
+        range: std::ops::Range<u64>,
+        may_be_constant: bool,
+    ) -> Self {
+        let (address, bytes) = (range.start, (range.end - range.start) as usize);
+        let mut span = Self::new(context, None, Some(owner), address, bytes, Place::Device);
+        if let Some(memory) = Arc::get_mut(&mut span.memory) {
+            memory.may_be_constant = may_be_constant;
+        }
+        span
     }
 
     /// The bytes of a constant table, if this is all of one.
@@ -131,18 +155,20 @@ impl Span {
         (table.len() == self.bytes).then_some(table)
     }
 
-    fn new(
-        context: &Context,
+    pub(super) fn new(
+        context: &Arc<RawContext>,
         block: Option<Block>,
         owner: Option<Owner>,
         address: u64,
         bytes: usize,
         place: Place,
     ) -> Self {
-        let context = Arc::clone(context.raw());
-        let is_filled = block.is_some() && matches!(place, Place::Device);
+        let context = Arc::clone(context);
+        let is_filled = block.is_some() && matches!(place, Place::Device | Place::Pinned(_));
         let memory = Memory {
             made_in: if is_filled { RECORDING.get() } else { 0 },
+            temporary: None,
+            may_be_constant: false,
             block,
             _owner: owner,
             context,
@@ -269,7 +295,7 @@ impl Span {
 }
 
 /// The size of `len` elements of `T`.
-pub(super) fn bytes_of<T>(len: usize) -> Result<usize> {
+pub(crate) fn bytes_of<T>(len: usize) -> Result<usize> {
     let bytes = len
         .checked_mul(size_of::<T>())
         .filter(|&bytes| bytes <= isize::MAX as usize);

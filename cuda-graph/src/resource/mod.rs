@@ -15,6 +15,7 @@ mod pinned;
 mod registered;
 mod slots;
 mod streams;
+mod temporary;
 
 pub use buffer::Buffer;
 pub use context::{Context, GraphMemory};
@@ -25,8 +26,9 @@ pub(crate) use function::{Code, Entry, Function, UNLOCATED};
 pub(crate) use generated::{MergedKernel, Part, Recipe, SpecialKernel};
 pub(crate) use guard::{Guard, Watched};
 pub use memory::Storage;
-pub(crate) use memory::{Memory, RECORDING, Span};
+pub(crate) use memory::{Memory, RECORDING, Span, bytes_of};
 pub use module::Module;
 pub use pinned::{PinnedBuffer, PinnedGuard};
 pub(crate) use registered::{Opened, Registered};
 pub(crate) use streams::StreamCore;
+pub(crate) use temporary::{Returns, Temporary};

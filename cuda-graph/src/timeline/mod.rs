@@ -173,7 +173,7 @@ impl Timeline {
         let reason = if self.is_recording() {
             "the stream is capturing, on this thread or another; end the capture first, or use another stream"
         } else if self.is_captured_by_others()? {
-            "other code is capturing the stream; add work to that with `Graph::add_to_capture`"
+            "other code is capturing the stream; add ops to that with `StreamHandle::run_or_add`, or a graph with `Graph::add_to_capture`"
         } else {
             return Ok(());
         };

@@ -25,18 +25,19 @@ fn left_changed(program: &Program) -> impl Iterator<Item = Arc<Memory>> {
     let mut serials: HashSet<u64> = program.serials().collect();
     // A child that was recorded before the graph has its buffers once, wherever it runs.
     let first = program.serials().min().unwrap_or(0);
-    let (mut uses, mut has_opaque) = (BTreeMap::new(), false);
+    let (mut uses, mut has_unknown) = (BTreeMap::new(), false);
     for top in program.ops() {
         top.walk(&mut |op| {
             let inner = op.bodies().iter().flat_map(Program::serials);
             serials.extend(inner.filter(|&serial| serial > first));
-            has_opaque |= op.is_opaque();
+            has_unknown |= op.is_opaque() || op.hidden_accesses().is_some();
             let mut note = |memory: &Arc<Memory>, writes| {
                 if serials.contains(&memory.made_in) {
                     let first_use = || Use {
                         memory: Arc::clone(memory),
                         is_written: false,
-                        starts_afresh: sets_all_of(top, memory),
+                        starts_afresh: sets_all_of(top, memory)
+                            && !(has_unknown && memory.is_exposed()),
                     };
                     uses.entry(memory.address)
                         .or_insert_with(first_use)
@@ -46,15 +47,30 @@ fn left_changed(program: &Program) -> impl Iterator<Item = Arc<Memory>> {
             op.own_spans(|span, writes| {
                 // A loop sets its own count before it reads it.
                 if !(writes && Builtin::is_loop_turn(op)) {
-                    note(&span.memory, writes);
+                    note(&span.memory, writes || op.is_opaque());
                 }
             });
+            op.hidden_writes()
+                .for_each(|(_, it)| note(&it.memory, true));
             op.undeclared_buffers().iter().for_each(|it| note(it, true));
         });
     }
-    let may_change = move |it: &Use| it.is_written || (has_opaque && it.memory.is_exposed());
+    // Such work may write whatever it could have been told the address of.
+    for memory in has_unknown
+        .then(|| Memory::exposed_in(&serials))
+        .into_iter()
+        .flatten()
+    {
+        let first_use = Use {
+            memory,
+            is_written: true,
+            starts_afresh: false,
+        };
+        let known = uses.entry(first_use.memory.address);
+        known.or_insert(first_use).is_written = true;
+    }
     let uses = uses.into_values();
-    uses.filter(move |it| may_change(it) && !it.starts_afresh)
+    uses.filter(|it| it.is_written && !it.starts_afresh)
         .map(|it| it.memory)
 }
 
@@ -73,8 +89,9 @@ impl Graph {
     /// of this graph, which then starts as the step does when it runs eagerly and makes them anew.
     ///
     /// Call this before the first launch: it queues on `stream` a copy of each such buffer that was
-    /// made from values. A buffer that no op declares, as one that foreign work only keeps, is left
-    /// out, and so are those of a [slot](crate::Context::slot).
+    /// made from values or is pinned. Opaque work is taken to write every buffer whose address was
+    /// asked for. Buffers that another thread made are left out, and so are those of a
+    /// [slot](crate::Context::slot).
     ///
     /// ```
     /// # use cuda_graph::{CaptureMode, Context, Enqueue, Op};
@@ -85,7 +102,7 @@ impl Graph {
     /// capture.enqueue(Op::copy(&pair.slice(..1)?, &pair.slice(1..)?))?;
     /// capture.enqueue(Op::fill(&pair.slice(..1)?, 9))?;
     /// let graph = capture.end()?;
-    /// let reset = graph.reset_graph(&stream)?.expect("the ops write `pair`").instantiate()?;
+    /// let reset = graph.buffer_initializer(&stream)?.expect("the ops write `pair`").instantiate()?;
     /// let exec = graph.instantiate()?;
     /// for _ in 0..2 {
     ///     reset.launch(&stream)?;
@@ -98,10 +115,13 @@ impl Graph {
     /// # Errors
     ///
     /// There is no memory for a copy, or `stream` refuses it or is recording.
-    pub fn reset_graph(&self, stream: &StreamHandle) -> Result<Option<Self>> {
+    pub fn buffer_initializer(&self, stream: &StreamHandle) -> Result<Option<Self>> {
         let mut reset = None;
         let mut add = |memory: Arc<Memory>| {
-            let (was_zeroed, buffer) = (memory.was_zeroed(), Buffer::whole(memory));
+            let (was_zeroed, buffer) = (
+                memory.was_zeroed() && !memory.is_on_host(),
+                Buffer::whole(memory),
+            );
             let op = if was_zeroed {
                 Op::fill(&buffer, 0)
             } else {
