@@ -319,9 +319,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         K: Borrow<Q>,
     {
         let entry = self.entry(key, batch).ok_or_else(super::no_entry)?;
-        let unasked = || invalid("the graph is not tuned; set `CacheOptions::tune`");
-        let reason = || entry.untuned.clone().unwrap_or_else(unasked);
-        entry.exec.tune_report().ok_or_else(reason)
+        super::CacheEntry(entry).tune_report()
     }
 
     pub(super) fn entry<Q: Eq + Hash + ?Sized>(&self, key: &Q, batch: usize) -> Option<&Entry<K, O>>

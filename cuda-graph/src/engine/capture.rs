@@ -107,9 +107,9 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             let (graph, unoptimized) = self.optimize(graph)?;
             let validation = graph.validate_with(self.options.instantiate);
             check_replayable(&validation)?;
-            if let Some(first) = graph.lift_report().filter(|_| self.options.record_twice) {
+            if self.options.record_twice {
                 let (second, _output, _) = self.record(stream, key, bucket, step)?;
-                self.check_repeats(stream, first, second)?;
+                self.check_repeats(stream, &graph, second)?;
             }
             let resets = initializer.as_ref().map_or(0, |it| it.nodes().len());
             let node_bytes = (validation.op_count() + resets) * NODE_BYTES + temporary_bytes + cost;

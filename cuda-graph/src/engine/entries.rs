@@ -5,12 +5,12 @@ use std::fmt;
 use std::hash::Hash;
 
 use super::table::Entry;
-use super::{GraphCache, Step, refuse_capturing};
+use super::{GraphCache, Step, invalid, refuse_capturing};
 use crate::util::Attempt;
-use crate::{ErrorKind, GraphExec, Result, StreamHandle};
+use crate::{ErrorKind, GraphExec, Result, StreamHandle, TuneReport};
 
 /// One graph of a cache: see [`GraphCache::entries`].
-pub struct CacheEntry<'a, K, O>(&'a Entry<K, O>);
+pub struct CacheEntry<'a, K, O>(pub(super) &'a Entry<K, O>);
 
 impl<'a, K, O> CacheEntry<'a, K, O> {
     /// The key of its step.
@@ -36,6 +36,18 @@ impl<'a, K, O> CacheEntry<'a, K, O> {
     /// Its exec, for the reports. Launch it through the cache, which orders the uses of its arenas.
     pub fn exec(&self) -> &'a GraphExec {
         &self.0.exec
+    }
+
+    /// What tuning measured.
+    ///
+    /// # Errors
+    ///
+    /// Says why there is no report: [`CacheOptions::tune`](super::CacheOptions::tune) is not set, or
+    /// the graph could not be tuned.
+    pub fn tune_report(&self) -> Result<&'a TuneReport> {
+        let unasked = || invalid("the graph is not tuned; set `CacheOptions::tune`");
+        let reason = || self.0.untuned.clone().unwrap_or_else(unasked);
+        self.0.exec.tune_report().ok_or_else(reason)
     }
 }
 

@@ -70,9 +70,12 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     pub(super) fn check_repeats(
         &self,
         stream: &StreamHandle,
-        first: &LiftReport,
+        first: &Graph,
         second: Graph,
     ) -> Result<()> {
+        let Some(first) = first.lift_report() else {
+            return Ok(());
+        };
         let (second, _) = self.lifted(stream, second, first.arena())?;
         let none = LiftReport::default();
         match first.difference(second.lift_report().unwrap_or(&none)) {

@@ -91,10 +91,10 @@ impl CacheOptions {
         Self { fallback, ..self }
     }
 
-    /// Whether a cache that [lifts](super::GraphCache::lift) records each step twice, to catch one
-    /// that keeps a position on the host. The capture then fails if the two
-    /// [differ](crate::LiftReport::difference), or cannot be lifted. Buffers that the step makes at
-    /// each call count as a difference.
+    /// Whether each step is recorded twice, to catch one that keeps a position on the host. The
+    /// capture then fails if the two [differ](crate::Graph::difference) or cannot be compared, so
+    /// other libraries' work must be [lifted](super::GraphCache::lift). Buffers that the step makes
+    /// at each call count as a difference.
     pub fn record_twice(self, record_twice: bool) -> Self {
         Self {
             record_twice,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use cuda_graph_sys::CUgraphExec;
+use cuda_graph_sys::{CUgraphExec, CUresult};
 
 use crate::error::{Error, Result};
 use crate::graph::{Graph, GraphId, LiftReport};
@@ -135,7 +135,22 @@ impl GraphExec {
             launches.rebuilt = false;
             Ok(())
         })
-        .cannot("launch the graph")
+        .map_err(|error| self.explain_launch(error))
+    }
+
+    /// The driver gives no reason when an allocation of the last launch is in the way.
+    #[cold]
+    fn explain_launch(&self, error: Error) -> Error {
+        let error = error.cannot("launch the graph");
+        let may_allocate = self.graph.program.find(|op| op.foreign().is_some());
+        let is_invalid = error.driver_code() == Some(CUresult::CUDA_ERROR_INVALID_VALUE.0);
+        match is_invalid && may_allocate.is_some() && !self.flags.auto_free {
+            true => error.note(
+                "if its foreign work allocates memory that the last launch left unfreed, free \
+                 that first, or instantiate with `InstantiateOptions::auto_free`",
+            ),
+            false => error,
+        }
     }
 
     /// Does the set-up of the first launch now, on `stream`, without running anything.

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use cuda_graph_ptx::analysis::Entry;
 use cuda_graph_ptx::image::{self, Image};
+use cuda_graph_ptx::rewrite::wait::Refusal;
 
 use super::jit::{Ptx, Text};
 use crate::error::{Error, Result};
@@ -43,7 +44,11 @@ impl Registered {
             Image::Fatbin(binary) => {
                 image::embedded_ptx(binary, context.device.capability).map(Text::Embedded)
             }
-            Image::Cubin(_) => None,
+            Image::Cubin(_) => {
+                return Err(Error::invalid(
+                    "it is a cubin, which has no PTX; compile with `-ptx`, or use `Lift::vouch`",
+                ));
+            }
         };
         let new = Arc::new(Opened {
             context: Arc::clone(context),
@@ -56,6 +61,14 @@ impl Registered {
 }
 
 impl Opened {
+    /// Why the image cannot be read, if it may have a kernel of that name.
+    pub(crate) fn refusal(&self, name: &str) -> Option<Refusal> {
+        match &self.ptx {
+            Some(ptx) => ptx.may_hold(name).then(|| ptx.analysis().err())?,
+            None => Some(Refusal::NoPtx),
+        }
+    }
+
     /// The kernel of that name. A text that does not hold the name is not parsed.
     pub(crate) fn entry(&self, name: &str) -> Option<&Entry> {
         let ptx = self.ptx.as_ref().filter(|ptx| ptx.may_hold(name))?;
