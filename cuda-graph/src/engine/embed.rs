@@ -9,6 +9,12 @@ use super::{GraphCache, Phase, Step, invalid};
 use crate::util::Attempt;
 use crate::{CaptureMode, Enqueue, Result, StreamHandle};
 
+/// Unlike `is_capturing`, this reports a failure of the driver.
+fn is_captured(stream: &StreamHandle) -> Result<bool> {
+    // SAFETY: the step has no ops, so nothing is added to any capture.
+    unsafe { stream.run_or_add(|q| Ok(q.is_recording())) }
+}
+
 impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// Like [`Self::run`], for a library whose caller may be capturing `stream`, with this crate or
     /// with other code. The step is then called with [`Phase::Capture`], and its work becomes part
@@ -39,7 +45,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             Err(invalid("the stream belongs to another context"))
         } else if stream.is_recording() {
             self.call_with_own_scratch(stream, bucket, &mut step)
-        } else if stream.is_capturing() {
+        } else if is_captured(stream)? {
             // SAFETY: the caller's promise.
             unsafe { self.add_to_capture(stream, bucket, &mut step) }
         } else {
