@@ -5,6 +5,7 @@ mod attributes;
 mod bodies;
 mod conditions;
 mod control;
+mod cures;
 mod enable;
 mod inspect;
 mod joining;
@@ -30,6 +31,7 @@ fn main() -> std::process::ExitCode {
         as_eagerly::cases(),
         temporaries::cases(),
         set::cases(),
+        cures::cases(),
         enable::cases(),
         whole::cases(),
         inspect::cases(),

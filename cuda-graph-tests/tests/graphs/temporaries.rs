@@ -136,6 +136,17 @@ fn one_that_is_handed_to_another_branch_waits_for_its_memory() -> Result<()> {
         ErrorKind::InvalidInput,
         &["take that before the fork"],
     );
+    stream.if_then(&flag, |q| {
+        let early = q.temporary::<u32>(LEN)?;
+        q.fork(|fork| {
+            fork.branch(|q| add_through(q, &basic, &left, 1, LEN))?;
+            fork.branch(|q| {
+                q.enqueue(Op::fill(&early, 2))?;
+                q.enqueue(basic.sum(&right, &right, &early))
+            })
+        })
+    })?;
+    assert_eq!(stream.read(&totals)?, [2, 4]);
     Ok(())
 }
 

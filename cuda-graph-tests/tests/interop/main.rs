@@ -3,6 +3,7 @@
 mod adoption;
 mod allocations;
 mod breakage;
+mod cures;
 mod embedding;
 mod foreign;
 mod handles;
@@ -15,6 +16,7 @@ fn main() -> std::process::ExitCode {
         adoption::cases(),
         allocations::cases(),
         breakage::cases(),
+        cures::cases(),
         embedding::cases(),
         foreign::cases(),
         handles::cases(),

@@ -164,7 +164,7 @@ impl CacheOptions {
     pub(super) fn check_bucket(&self, bucket: usize) -> Result<()> {
         match self.buckets.as_deref() {
             Some([.., largest]) if bucket > *largest => Err(invalid(format_args!(
-                "a batch of {bucket} is above the largest bucket, {largest}"
+                "a batch of {bucket} is above the largest bucket, {largest}; add a bucket, or split the batch"
             ))),
             _ => Ok(()),
         }

@@ -193,7 +193,7 @@ impl GraphExec {
             .cannot(format_args!("set {op}"))?;
         if old.kind != op.kind {
             let message = format_args!(
-                "cannot set {old}: it is of kind {}, and the new op of kind {}",
+                "cannot set {old}: it is of kind {}, and the new op of kind {}; use `refresh`",
                 old.kind, op.kind
             );
             return Err(Error::new(ErrorKind::UpdateRefused, message));

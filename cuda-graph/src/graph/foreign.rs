@@ -370,11 +370,12 @@ fn capture_apart<T>(
     if census.memory_nodes > 0 {
         return Err(Error::invalid(
             "it allocates or frees, which work that is captured apart may not; give the library a \
-             workspace, or record the work at the top of a capture with no ranges",
+             workspace, or record the work at the top of a capture with nothing declared, and use \
+             `Graph::lift` before you optimize",
         ));
     } else if recorder.is_in_body() && census.unfit_for_body > 0 {
         return Err(Error::invalid(
-            "it records a host callback, an event or a conditional, which a body cannot hold",
+            "it records a host callback, an event or a conditional, which a body cannot hold; record it before the branch or loop, or after",
         ));
     }
     Ok(((census.nodes > 0).then_some(graph), value))

@@ -53,9 +53,13 @@ impl Op {
     /// Refuses what the body of a conditional may not hold.
     pub(crate) fn check_fits_body(&self) -> Result<()> {
         match self.form() {
-            Form::Host | Form::Record | Form::Wait => Err(Error::invalid(format_args!(
-                "the body of a branch or loop runs on the device alone, so it cannot hold the {}",
+            form @ (Form::Host | Form::Record | Form::Wait) => Err(Error::invalid(format_args!(
+                "the body of a branch or loop runs on the device alone, so it cannot hold the {}; {}",
                 self.kind,
+                match form {
+                    Form::Host => "enqueue it before the branch or loop, or after",
+                    _ => "to run parts of a body side by side, use `fork`",
+                }
             ))),
             // The bodies of a conditional were checked as they were recorded.
             Form::Nested if self.control().is_none() => {

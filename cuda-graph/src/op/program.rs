@@ -311,8 +311,9 @@ impl Program {
         match self.in_place() {
             None => Ok(()),
             Some(op) => Err(Error::unsupported(format_args!(
-                "{op} was recorded in place, and the driver cannot copy or rewire it; record it with \
-                 `foreign`, and declare its ranges or mark it opaque; or use `Graph::lift`"
+                "{op} was recorded in place, and the driver cannot copy or rewire it; use \
+                 `Graph::lift` or, if the work does not allocate, record it with `foreign`, and \
+                 declare its ranges or mark it opaque"
             ))),
         }
     }

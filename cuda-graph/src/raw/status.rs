@@ -87,8 +87,8 @@ fn classify(status: CUresult) -> (ErrorKind, Option<&'static str>) {
         | CUresult::CUDA_ERROR_ECC_UNCORRECTABLE
         | CUresult::CUDA_ERROR_NVLINK_UNCORRECTABLE => (
             ErrorKind::ContextLost,
-            "the context is lost after a fault on the device: restart the process, and look for \
-             the fault with compute-sanitizer",
+            "the context is lost after a fault on the device: restart the process; if stderr does \
+             not name the fault, look for it with compute-sanitizer",
         ),
         CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
         | CUresult::CUDA_ERROR_STREAM_CAPTURE_UNJOINED => (

@@ -123,7 +123,7 @@ impl State {
             .is_some_and(|it| decided.contains(&it.condition.symbol))
         {
             return Err(Error::invalid(
-                "its `Condition` already decides another branch or loop",
+                "its `Condition` already decides another branch or loop; give each its own",
             ));
         }
         Ok(())

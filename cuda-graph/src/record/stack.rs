@@ -76,7 +76,7 @@ pub(crate) fn refuse_diverted(stream: &Arc<StreamCore>) -> Result<()> {
         false => Ok(()),
         true => Err(Error::new(
             ErrorKind::Capturing,
-            "this thread is recording a body for the stream, which takes only ops",
+            "this thread is recording a body for the stream, which takes only ops; put a graph in it with `Op::child`, and wait or read after the branch or loop",
         )),
     }
 }
