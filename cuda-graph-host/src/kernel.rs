@@ -126,11 +126,7 @@ impl Kernel {
 
         if let Some(cluster) = self.attributes.cluster {
             require(capability >= 90, NOT_SUPPORTED)?;
-            let limit = if function.large_clusters.load(Relaxed) {
-                16
-            } else {
-                8
-            };
+            let limit = function.largest_cluster();
             let fits = within(cluster, [limit; 3])
                 && cluster.iter().product::<u32>() <= limit
                 && (0..3).all(|d| grid[d].is_multiple_of(cluster[d]));

@@ -20,7 +20,7 @@ use crate::types::{CUfunction_attribute as Attribute, CUresult};
 
 pub struct Module {
     pub device: usize,
-    functions: FxHashMap<CString, Handle>,
+    pub functions: FxHashMap<CString, Handle>,
     pub library: Arc<Library>,
     /// Their addresses, once they have any.
     pub variables: Option<Arc<[u64]>>,
@@ -38,7 +38,7 @@ pub struct Function {
     pub entry: Entry,
     library: Arc<Library>,
     pub max_dynamic_shared: AtomicU32,
-    pub large_clusters: AtomicBool,
+    large_clusters: AtomicBool,
     /// The required cluster's sides, compiled in or set later. 0 where there is none.
     cluster: [AtomicU32; 3],
     carveout: AtomicI32,
@@ -75,6 +75,13 @@ impl Function {
     pub fn required_cluster(&self) -> Option<[u32; 3]> {
         let sides = self.cluster.each_ref().map(|side| side.load(Relaxed));
         (sides != [0; 3]).then_some(sides)
+    }
+
+    pub fn largest_cluster(&self) -> u32 {
+        match self.large_clusters.load(Relaxed) {
+            true => 16,
+            false => 8,
+        }
     }
 
     pub fn max_threads(&self) -> u32 {

@@ -4,10 +4,11 @@ use std::ffi::{OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 
 use super::call::{call, query, release};
-use super::pointer::{Out, array, required, text, write_text};
+use super::pointer::{Out, array, required, text, write_list, write_text};
+use crate::device::MULTIPROCESSORS;
 use crate::handle::Handle;
-use crate::status::{INVALID_VALUE, require};
-use crate::types::{CUfunction_attribute, CUjit_option, CUresult};
+use crate::status::{INVALID_VALUE, NOT_SUPPORTED, require};
+use crate::types::{CUfunction_attribute, CUjit_option, CUlaunchConfig, CUresult};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuModuleLoad(module: Out<Handle>, path: *const c_char) -> CUresult {
@@ -81,6 +82,27 @@ unsafe extern "C" fn cuModuleGetFunction(
     call("cuModuleGetFunction").run(|driver| {
         // SAFETY: the API's contract covers the name.
         function.set(driver.find_function(module, required(unsafe { text(name) })?)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuModuleGetFunctionCount(count: Out<u32>, module: Handle) -> CUresult {
+    query("cuModuleGetFunctionCount")
+        .run(|driver| count.set(driver.modules.get(module)?.functions.len() as u32))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuModuleEnumerateFunctions(
+    functions: *mut Handle,
+    room: u32,
+    module: Handle,
+) -> CUresult {
+    query("cuModuleEnumerateFunctions").run(|driver| {
+        require(!functions.is_null(), INVALID_VALUE)?;
+        let all = driver.modules.get(module)?.functions.values().copied();
+        // SAFETY: the API's contract covers the list.
+        unsafe { write_list(functions, all.len().min(room as usize), all) };
+        Ok(())
     })
 }
 
@@ -215,5 +237,48 @@ fn occupancy(
         require(threads > 0, INVALID_VALUE)?;
         let function = driver.functions.get(function)?;
         blocks.set(function.blocks_per_multiprocessor(threads as u32, shared_bytes))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuOccupancyMaxPotentialBlockSize(
+    grid: Out<u32>,
+    block: Out<u32>,
+    function: Handle,
+    shared_bytes_of: Option<extern "C" fn(i32) -> usize>,
+    shared_bytes: usize,
+    limit: i32,
+) -> CUresult {
+    // The caller's function may call the driver, so it runs before the lock is taken.
+    let sizes = (32..=1024).step_by(32);
+    let needs = sizes.map(|it| (it, shared_bytes_of.map_or(shared_bytes, |of| of(it as i32))));
+    let needs: Vec<(u32, usize)> = needs.collect();
+    query("cuOccupancyMaxPotentialBlockSize").run(|driver| {
+        require(limit >= 0, INVALID_VALUE)?;
+        let function = driver.functions.get(function)?;
+        let limit = if limit == 0 { u32::MAX } else { limit as u32 };
+        let fits = needs.iter().map(|&(threads, shared)| {
+            let threads = threads.min(limit).min(function.max_threads());
+            (threads, function.blocks_per_multiprocessor(threads, shared))
+        });
+        let best = fits.filter(|it| it.1 > 0).max_by_key(|it| it.0 * it.1);
+        let (threads, blocks) = best.unwrap_or_default();
+        grid.set(blocks * MULTIPROCESSORS)?;
+        block.set(threads)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuOccupancyMaxPotentialClusterSize(
+    blocks: Out<u32>,
+    function: Handle,
+    config: Option<&CUlaunchConfig>,
+) -> CUresult {
+    query("cuOccupancyMaxPotentialClusterSize").run(|driver| {
+        required(config)?;
+        require(driver.settings.capability >= 90, NOT_SUPPORTED)?;
+        let function = driver.functions.get(function)?;
+        let own = function.required_cluster().map(|it| it.iter().product());
+        blocks.set(own.unwrap_or(function.largest_cluster()))
     })
 }

@@ -260,18 +260,25 @@ impl Validation {
 fn describe_race(level: Level<'_>, race: &Race) -> Finding {
     let [first, second] = [race.first, race.second]
         .map(|task| level.node(level.planned.task(task as usize).op as usize));
+    // Its name, and where it starts.
     let mut place = None;
-    first.op.walk(&mut |op| {
-        op.own_spans(|span, _| {
-            if (span.address..span.end()).contains(&race.start) {
-                place.get_or_insert(&span.memory);
-            }
+    for node in [first, second] {
+        node.op.walk(&mut |op| {
+            op.own_spans(|span, _| {
+                if (span.address..span.end()).contains(&race.start) {
+                    place.get_or_insert_with(|| (span.memory.to_string(), span.memory.address));
+                }
+            });
+            op.own_variables(|name, touch| {
+                if (touch.start..touch.end).contains(&race.start) {
+                    place.get_or_insert_with(|| (format!("variable {name:?}"), touch.start));
+                }
+            });
         });
-    });
-    let bytes = place
-        .map(|memory| (race.start - memory.address) as usize..(race.end - memory.address) as usize);
+    }
+    let bytes = (place.as_ref()).map(|it| (race.start - it.1) as usize..(race.end - it.1) as usize);
     let what = match place.zip(bytes.as_ref()) {
-        Some((memory, bytes)) => format!("bytes {bytes:?} of {memory}"),
+        Some(((name, _), bytes)) => format!("bytes {bytes:?} of {name}"),
         None => "the same `Condition`".into(),
     };
     let [first_name, second_name] = Node::names(&[first, second]);

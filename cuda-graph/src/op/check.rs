@@ -9,8 +9,6 @@ use crate::raw::Geometry;
 use crate::resource::{Context, Span};
 use crate::util::lock;
 
-const MAX_CLUSTER_BLOCKS: u64 = 8;
-
 impl Op {
     /// Checks the op for `context`, and gives pending work its final form.
     #[inline]
@@ -208,6 +206,7 @@ fn check_call(context: &Context, call: &KernelCall) -> Result<()> {
     }
     if let Some(cluster) = geometry.cluster {
         check_cluster(context, geometry, cluster)?;
+        call.function.check_cluster_size(geometry)?;
     }
     if let Some(priority) = geometry.priority {
         context.check_priority(priority)?;
@@ -242,9 +241,9 @@ fn check_cluster(context: &Context, geometry: &Geometry, cluster: [u32; 3]) -> R
         .iter()
         .zip(cluster)
         .all(|(side, part)| side.is_multiple_of(part));
-    if !divides || geometry.cluster_blocks() > MAX_CLUSTER_BLOCKS {
+    if !divides {
         return Err(Error::invalid(format_args!(
-            "cluster of {cluster:?}, but it must divide the grid of {:?} and have at most {MAX_CLUSTER_BLOCKS} blocks",
+            "cluster of {cluster:?}, but it must divide the grid of {:?}",
             geometry.grid,
         )));
     }

@@ -98,7 +98,8 @@ impl Launch {
         self
     }
 
-    /// Groups the blocks into clusters of this size, at most 8. Needs compute capability 9.0.
+    /// Groups the blocks into clusters of this size: at most 8, unless the kernel
+    /// [allows more](crate::Kernel::allow_large_clusters). Needs compute capability 9.0.
     pub fn cluster(mut self, blocks: impl Dims) -> Self {
         self.geometry.cluster = Some(blocks.sides());
         self

@@ -84,6 +84,7 @@ impl Op {
                 0 => all.push(Touch::new(span.address..span.end(), writes)),
                 _ => skipped -= 1,
             });
+            op.own_variables(|_, touch| all.push(touch));
             // A condition is ordered like a byte, at an address that no memory has.
             all.extend(op.own_conditions().map(|(condition, writes)| {
                 let start = (1 << 63) + condition.symbol;

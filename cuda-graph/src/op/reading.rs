@@ -2,7 +2,8 @@
 
 use cuda_graph_ptx::analysis::{Accesses, Cause, Opaque, Source};
 
-use super::{Op, Value};
+use super::{KernelCall, Op, Value};
+use crate::order::Touch;
 use crate::resource::Span;
 
 impl Op {
@@ -46,6 +47,37 @@ impl Op {
             });
             (!is_declared && span.bytes > 0).then_some((index, span))
         })
+    }
+
+    /// Whether it is a kernel that may be waiting for another to write, as far as anything shows.
+    pub(crate) fn may_poll(&self) -> bool {
+        let polls = |it: &KernelCall| it.function.accesses().is_none_or(|it| it.polls);
+        self.kernel().is_some_and(polls)
+    }
+
+    /// Visits the variables that the kernel uses and that the user has had as buffers, each with its
+    /// name. They count as declared.
+    pub(crate) fn own_variables(&self, visit: impl FnMut(&str, Touch)) {
+        if let Some(call) = self.kernel() {
+            call.function.taken_variables(visit);
+        }
+    }
+
+    /// What the op itself declares of variables that may be `__constant__`.
+    pub(crate) fn constants(&self) -> Vec<Touch> {
+        let mut all = Vec::new();
+        self.own_spans(|span, writes| {
+            if span.memory.may_be_constant {
+                all.push(Touch::new(span.address..span.end(), writes));
+            }
+        });
+        all
+    }
+
+    /// Nothing promises that the constant cache is emptied between kernels that overlap, or after
+    /// a fill that we have made a kernel. So such an op runs as it would in a plain graph.
+    pub(crate) fn writes_constant(&self) -> bool {
+        self.constants().iter().any(|it| it.writes)
     }
 
     /// The buffer of an argument, or the declared range that a word of its value points into.

@@ -107,6 +107,7 @@ pub(super) fn bar(op: &Op) -> Option<FullEdgeReason> {
     match op.kernel() {
         _ if op.form() != Form::Kernel => Some(FullEdgeReason::NotKernel),
         _ if op.is_opaque() => Some(FullEdgeReason::Opaque),
+        _ if op.writes_constant() => Some(FullEdgeReason::WritesConstant),
         Some(call) if call.launch.geometry.cooperative || call.runs_in_clusters() => {
             Some(FullEdgeReason::LaunchAttribute)
         }

@@ -157,6 +157,8 @@ impl Merger {
                 .is_some_and(|it| it.opaque.is_some())
         {
             return Err(UnmergedReason::Opaque);
+        } else if op.writes_constant() {
+            return Err(UnmergedReason::WritesConstant);
         } else if links::bar(&work).is_some()
             || call.waits
             || op.sets_priority()

@@ -101,11 +101,14 @@ impl Needs {
         dag
     }
 
-    /// What makes ops of different branches conflict. That is only what they declare: what they
-    /// are seen to reach is a reason to keep an order, but too uncertain to add one.
+    /// What makes ops of different branches conflict: what they declare, and stores through what
+    /// they take as read. What else they are seen to reach is a reason to keep an order, but too
+    /// uncertain to add one.
     pub(super) fn across_branches(&self, program: &Program) -> Footprints {
         let (mut footprints, mut touches) = (Footprints::default(), Vec::new());
         let is_unknown = |op: &Op| op.is_opaque() || op.kind == OpKind::Host;
+        // A branch that waits for such a store would never end, if it were put before it.
+        let may_poll = program.find(Op::may_poll).is_some();
         for task in 0..self.outline.work {
             let own = self
                 .members
@@ -121,6 +124,10 @@ impl Needs {
                 };
                 touches.push(Touch::new(start..start + 1, writes));
                 op.touches(&mut touches);
+                op.walk(&mut |op| {
+                    let spans = op.hidden_writes().filter(|_| !may_poll);
+                    touches.extend(spans.map(|(_, it)| Touch::new(it.address..it.end(), true)));
+                });
             }
             footprints.push(touches.drain(..), false);
         }

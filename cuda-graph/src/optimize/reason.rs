@@ -43,6 +43,8 @@ pub enum FullEdgeReason {
     /// Programmatic edges have made such work slower: a wide fork, or a large grid that rereads its
     /// data. Any [`EarlyTrigger`](crate::EarlyTrigger) but `Auto` makes them all the same.
     MightLose,
+    /// One end writes a `__constant__` variable, which later kernels read through a cache of its own.
+    WritesConstant,
 }
 
 impl fmt::Display for FullEdgeReason {
@@ -64,6 +66,7 @@ impl fmt::Display for FullEdgeReason {
             Self::MightLose => {
                 "one end is in a wide fork or rereads its data, where starting early can lose"
             }
+            Self::WritesConstant => "one end writes a `__constant__` variable",
             Self::EditFailed => "the edited kernel did not compile or fit",
             Self::UncheckedDevice => {
                 "the kernel has `.nc` loads, which are known to stay below a wait only on compute \
@@ -120,6 +123,8 @@ pub enum UnmergedReason {
     TooManyKinds,
     /// A merged kernel with it did not compile or fit.
     EditFailed,
+    /// It writes a `__constant__` variable.
+    WritesConstant,
 }
 
 impl fmt::Display for UnmergedReason {
@@ -139,6 +144,7 @@ impl fmt::Display for UnmergedReason {
             Self::Unsuitable => "the kernel has code that a merged kernel cannot hold",
             Self::TooManyKinds => "the plan has as many kinds of merged kernel as it may",
             Self::EditFailed => "the merged kernel did not compile or fit",
+            Self::WritesConstant => "it writes a `__constant__` variable",
         })
     }
 }

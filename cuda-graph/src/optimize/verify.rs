@@ -102,6 +102,8 @@ impl Planned<'_> {
             .is_none_or(|(a, b)| Arc::ptr_eq(&a.function, &b.function));
         !(new.nested().is_some() || facts.is_barrier(old) || facts.is_barrier(new))
             && (!tasks.is_entangled || (is_same && is_same_kernel))
+            // The territory may be from before a variable was known to be used by kernels with no PTX.
+            && old.constants() == new.constants()
             && member.is_none_or(|it| it.fits(&facts, new))
             && gained.all(|(_, touch)| admits(task, touch))
             && link(tasks, self.task(task), new, &facts).is_ok()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cuda_graph_sys::{self as sys, CUfunction, CUfunction_attribute as Attribute, CUresult};
 
 use super::status::check;
-use super::{Handle, RawContext, call};
+use super::{Geometry, Handle, RawContext, call};
 use crate::error::Result;
 
 /// The sides of a cluster that a function asks for, or zeros.
@@ -21,7 +21,7 @@ const CLUSTER_SIDES: [Attribute; 3] = [
 ];
 
 /// The other attributes that can be set and read back, less the limit on shared memory, which
-/// follows from the launches.
+/// follows from the launches. All but the first are about clusters.
 const PREFERENCES: [Attribute; 3] = [
     Attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
     Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
@@ -79,18 +79,33 @@ impl RawFunction {
     }
 
     /// The context must be current.
-    fn attribute(&self, attribute: Attribute) -> Result<i32> {
+    fn read(&self, attribute: Attribute) -> Result<i32> {
         let mut value = 0;
         // SAFETY: the function is alive, and `value` is valid for a write.
         unsafe { call!(cuFuncGetAttribute(&mut value, attribute, self.handle())) }.map(|()| value)
     }
 
+    pub(crate) fn attribute(&self, attribute: Attribute) -> Result<i32> {
+        let _entered = self.context.enter()?;
+        self.read(attribute)
+    }
+
+    pub(crate) fn set_attribute(&self, attribute: Attribute, value: i32) -> Result<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: the function is alive.
+        unsafe { call!(cuFuncSetAttribute(self.handle(), attribute, value)) }
+    }
+
+    pub(crate) fn has_clusters(&self) -> bool {
+        self.context.device.capability.0 >= 9
+    }
+
     pub(crate) fn required_cluster(&self) -> Result<Cluster> {
         let mut sides = Cluster::default();
-        if self.context.device.capability.0 >= 9 {
+        if self.has_clusters() {
             let _entered = self.context.enter()?;
             for (side, attribute) in sides.iter_mut().zip(CLUSTER_SIDES) {
-                *side = self.attribute(attribute)?.try_into().unwrap_or(u8::MAX);
+                *side = self.read(attribute)?.try_into().unwrap_or(u8::MAX);
                 // They are set together, so one that is not tells of all.
                 if *side == 0 {
                     break;
@@ -100,14 +115,14 @@ impl RawFunction {
         Ok(sides)
     }
 
-    /// Both are functions of one context, whose device has clusters.
+    /// Both are functions of one context.
     pub(crate) fn take_attributes_of(&self, original: &Self) -> Result<()> {
         let _entered = self.context.enter()?;
-        for attribute in PREFERENCES.into_iter().chain(CLUSTER_SIDES) {
-            let value = original.attribute(attribute)?;
-            if self.attribute(attribute)? != value {
-                // SAFETY: the function is alive.
-                unsafe { call!(cuFuncSetAttribute(self.handle(), attribute, value)) }?;
+        let count = if self.has_clusters() { usize::MAX } else { 1 };
+        for attribute in PREFERENCES.into_iter().chain(CLUSTER_SIDES).take(count) {
+            let value = original.read(attribute)?;
+            if self.read(attribute)? != value {
+                self.set_attribute(attribute, value)?;
             }
         }
         Ok(())
@@ -126,16 +141,9 @@ impl RawFunction {
     }
 
     /// The bytes of a variable of the function's module, if the driver knows it by that name.
-    pub(crate) fn variable(&self, name: &CStr) -> Result<Option<Range<u64>>> {
-        let (module, _entered) = (self.module()?, self.context.enter()?);
-        let (mut address, mut bytes) = (0, 0);
-        // SAFETY: the module is alive, `name` ends in a NUL, and the outputs are valid for a write.
-        match unsafe { sys::cuModuleGetGlobal_v2(&mut address, &mut bytes, module, name.as_ptr()) }
-        {
-            CUresult::CUDA_ERROR_NOT_FOUND => Ok(None),
-            status => check("cuModuleGetGlobal_v2", status)
-                .map(|()| Some(address..address + bytes as u64)),
-        }
+    pub(crate) fn variable(&self, name: &str) -> Result<Option<Range<u64>>> {
+        // SAFETY: the function is alive, and so is its module.
+        unsafe { super::module::variable(&self.context, self.module()?, name) }
     }
 
     pub(crate) fn handle(&self) -> CUfunction {
@@ -144,23 +152,23 @@ impl RawFunction {
 
     pub(crate) fn name(&self) -> Result<String> {
         let _entered = self.context.enter()?;
-        let mut name = ptr::null();
-        // SAFETY: the function is alive. On success the driver gives a NUL-terminated string.
-        unsafe {
-            call!(cuFuncGetName(&mut name, self.handle()))?;
-            Ok(CStr::from_ptr(name).to_string_lossy().into_owned())
-        }
+        // SAFETY: the function is alive.
+        unsafe { name_of(self.handle()) }
     }
 
     pub(crate) fn allow_shared(&self, bytes: u32) -> Result<()> {
-        let _entered = self.context.enter()?;
         let attribute = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: the function is alive.
-        unsafe { call!(cuFuncSetAttribute(self.handle(), attribute, bytes as i32)) }
+        self.set_attribute(attribute, bytes as i32)
     }
 
     /// How many such blocks the device can run at once.
     pub(crate) fn resident_blocks(&self, threads: u32, shared: u32) -> Result<u64> {
+        let each = u64::from(self.occupancy(threads, shared)?);
+        Ok(each * u64::from(self.context.device.multiprocessors))
+    }
+
+    /// How many such blocks one multiprocessor can run at once.
+    pub(crate) fn occupancy(&self, threads: u32, shared: u32) -> Result<u32> {
         let _entered = self.context.enter()?;
         let mut blocks = 0;
         // SAFETY: the function is alive, and `blocks` is valid for a write.
@@ -172,6 +180,61 @@ impl RawFunction {
                 shared as usize
             ))
         }?;
-        Ok(blocks as u64 * u64::from(self.context.device.multiprocessors))
+        Ok(blocks as u32)
+    }
+
+    /// The size of block with which a multiprocessor runs the most threads at once.
+    pub(crate) fn fullest_block(&self, shared: u32) -> Result<u32> {
+        let _entered = self.context.enter()?;
+        let (mut grid, mut block) = (0, 0);
+        // SAFETY: the function is alive, and the outputs are valid for a write.
+        unsafe {
+            call!(cuOccupancyMaxPotentialBlockSize(
+                &mut grid,
+                &mut block,
+                self.handle(),
+                None,
+                shared as usize,
+                0
+            ))
+        }?;
+        Ok(block as u32)
+    }
+
+    /// The most blocks that a cluster of such a launch can have.
+    pub(crate) fn largest_cluster(&self, geometry: &Geometry) -> Result<u64> {
+        let _entered = self.context.enter()?;
+        let config = sys::CUlaunchConfig {
+            gridDimX: geometry.grid[0],
+            gridDimY: geometry.grid[1],
+            gridDimZ: geometry.grid[2],
+            blockDimX: geometry.block[0],
+            blockDimY: geometry.block[1],
+            blockDimZ: geometry.block[2],
+            sharedMemBytes: geometry.shared,
+            ..Default::default()
+        };
+        let mut blocks = 0;
+        // SAFETY: the function is alive, `blocks` is valid for a write, and `config` has no pointers.
+        unsafe {
+            call!(cuOccupancyMaxPotentialClusterSize(
+                &mut blocks,
+                self.handle(),
+                &config
+            ))
+        }?;
+        Ok(blocks as u64)
+    }
+}
+
+/// # Safety
+///
+/// `function` is alive, and its context is current.
+pub(super) unsafe fn name_of(function: CUfunction) -> Result<String> {
+    let mut name = ptr::null();
+    // SAFETY: the caller's promise. On success the driver gives a NUL-terminated string.
+    unsafe {
+        call!(cuFuncGetName(&mut name, function))?;
+        Ok(CStr::from_ptr(name).to_string_lossy().into_owned())
     }
 }

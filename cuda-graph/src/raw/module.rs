@@ -1,13 +1,15 @@
 //! A driver module.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
 use cuda_graph_sys::{self as sys, CUjit_option, CUresult};
 
+use super::function::name_of;
 use super::status::check;
-use super::{Handle, Heap, RawFunction, call};
+use super::{Handle, Heap, RawContext, RawFunction, call};
 use crate::error::{Error, Result};
 
 const LOG_BYTES: usize = 8192;
@@ -65,20 +67,64 @@ impl RawModule {
     }
 
     /// Looks a function up. It is valid for as long as this module lives.
-    pub(crate) fn function(&self, name: &CStr) -> Result<RawFunction> {
-        let context = self.heap.context();
+    pub(crate) fn function(&self, name: &str) -> Result<RawFunction> {
+        let (context, name) = (self.heap.context(), c_name(name)?);
         let _entered = context.enter()?;
         let mut handle = ptr::null_mut();
         // SAFETY: the module is alive, `name` ends in a NUL, and `handle` is valid for a write.
         match unsafe { sys::cuModuleGetFunction(&mut handle, self.handle(), name.as_ptr()) } {
             status @ CUresult::CUDA_ERROR_NOT_FOUND => {
-                let message = "the module has no such kernel; a C++ kernel needs `extern \"C\"`, or its mangled name";
-                return Err(Error::invalid(message).with_code(status.0));
+                return Err(Error::invalid("the module has no such kernel").with_code(status.0));
             }
             status => check("cuModuleGetFunction", status)?,
         }
         // SAFETY: the driver has just given us the function.
         unsafe { RawFunction::describe(context, handle) }
+    }
+
+    /// The symbols of its kernels. Those that the driver loads lazily stay unloaded.
+    pub(crate) fn kernel_symbols(&self) -> Result<Vec<String>> {
+        let _entered = self.heap.context().enter()?;
+        let mut count = 0;
+        // SAFETY: the module is alive, and `count` is valid for a write.
+        unsafe { call!(cuModuleGetFunctionCount(&mut count, self.handle())) }?;
+        let mut all = vec![ptr::null_mut(); count as usize];
+        if count > 0 {
+            let list = all.as_mut_ptr();
+            // SAFETY: the module is alive, and the list has room for `count`.
+            unsafe { call!(cuModuleEnumerateFunctions(list, count, self.handle())) }?;
+        }
+        // SAFETY: each is a function of this module.
+        (all.into_iter().map(|it| unsafe { name_of(it) })).collect()
+    }
+
+    /// The bytes of a variable, if the driver knows it by that name.
+    pub(crate) fn variable(&self, name: &str) -> Result<Option<Range<u64>>> {
+        // SAFETY: the module is alive.
+        unsafe { variable(self.heap.context(), self.handle(), name) }
+    }
+}
+
+fn c_name(name: &str) -> Result<CString> {
+    CString::new(name).map_err(|_| Error::invalid("a name may not hold a NUL"))
+}
+
+/// # Safety
+///
+/// `module` is a live module of `context`.
+pub(super) unsafe fn variable(
+    context: &RawContext,
+    module: sys::CUmodule,
+    name: &str,
+) -> Result<Option<Range<u64>>> {
+    let (name, _entered) = (c_name(name)?, context.enter()?);
+    let (mut address, mut bytes) = (0, 0);
+    // SAFETY: the caller's promise. `name` ends in a NUL, and the outputs are valid for a write.
+    match unsafe { sys::cuModuleGetGlobal_v2(&mut address, &mut bytes, module, name.as_ptr()) } {
+        CUresult::CUDA_ERROR_NOT_FOUND => Ok(None),
+        status => {
+            check("cuModuleGetGlobal_v2", status).map(|()| Some(address..address + bytes as u64))
+        }
     }
 }
 

@@ -1,106 +1,17 @@
 //! A kernel's function, and the edited copies of it that can start early.
 
-use std::collections::HashMap;
-use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cuda_graph_ptx::analysis::{Accesses, Analysis};
 use cuda_graph_ptx::rewrite::edit::{self, Edit, Edited, Field, Wait};
 use cuda_graph_ptx::rewrite::wait::{Refusal, Trigger, Verdict};
 
-use super::Opened;
-use super::jit::{Ptx, Text};
+use super::Code;
+use super::attributes::Follower;
+use super::variables::Reached;
 use crate::error::{Error, Result};
-use crate::order::Touch;
-use crate::raw::{Cluster, Geometry, Heap, Owner, RawFunction, RawModule};
-use crate::util::lock;
-
-/// Variables whose addresses are not known are ordered like one byte for each module, up here.
-pub(crate) const UNLOCATED: u64 = 3 << 62;
-
-/// What keeps functions valid: our module, or the owner of an adopted function.
-pub(crate) struct Code {
-    module: Option<RawModule>,
-    _owner: Option<Owner>,
-    heap: Arc<Heap>,
-    ptx: Option<Arc<Ptx>>,
-    /// Whether other code has a handle, and so may set the attributes of a function at any time.
-    exposed: AtomicBool,
-    /// By name, so that each lookup of a kernel has the copies that were compiled for it.
-    functions: Mutex<HashMap<String, Weak<Function>>>,
-}
-
-impl Code {
-    pub(super) fn loaded(heap: &Arc<Heap>, module: RawModule, ptx: Option<Text>) -> Arc<Self> {
-        Arc::new(Self {
-            module: Some(module),
-            _owner: None,
-            heap: Arc::clone(heap),
-            ptx: ptx.map(Ptx::new).map(Arc::new),
-            exposed: false.into(),
-            functions: Mutex::default(),
-        })
-    }
-
-    pub(crate) fn adopted(heap: &Arc<Heap>, owner: Owner, ptx: Option<String>) -> Arc<Self> {
-        Self::of_others(
-            heap,
-            owner,
-            ptx.map(|it| Arc::new(Ptx::new(Text::Plain(it)))),
-        )
-    }
-
-    /// For functions whose PTX is in `image`.
-    pub(crate) fn lifted(heap: &Arc<Heap>, owner: Owner, image: Option<&Arc<Opened>>) -> Arc<Self> {
-        Self::of_others(heap, owner, image.and_then(|it| it.ptx.clone()))
-    }
-
-    fn of_others(heap: &Arc<Heap>, owner: Owner, ptx: Option<Arc<Ptx>>) -> Arc<Self> {
-        Arc::new(Self {
-            module: None,
-            _owner: Some(owner),
-            heap: Arc::clone(heap),
-            ptx,
-            exposed: true.into(),
-            functions: Mutex::default(),
-        })
-    }
-
-    pub(super) fn module(&self) -> Option<&RawModule> {
-        self.module.as_ref()
-    }
-
-    pub(crate) fn expose(&self) {
-        self.exposed.store(true, Ordering::Relaxed);
-    }
-
-    #[inline]
-    fn is_exposed(&self) -> bool {
-        self.exposed.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn function(self: &Arc<Self>, name: &str) -> Result<Arc<Function>> {
-        let module = self
-            .module()
-            .ok_or_else(|| Error::invalid("the module is not ours"))?;
-        if let Some(known) = lock(&self.functions).get(name).and_then(Weak::upgrade) {
-            return Ok(known);
-        }
-        let raw = module.function(&c_name(name)?)?;
-        let new = Function::new(Arc::clone(self), raw, name.into());
-        let mut functions = lock(&self.functions);
-        // Another thread may have been quicker.
-        let place = functions.entry(name.into()).or_default();
-        let function = place.upgrade().unwrap_or_else(|| Arc::clone(&new));
-        *place = Arc::downgrade(&function);
-        Ok(function)
-    }
-}
-
-fn c_name(name: &str) -> Result<CString> {
-    CString::new(name).map_err(|_| Error::invalid("a name may not hold a NUL"))
-}
+use crate::raw::{Cluster, Geometry, RawFunction, RawModule};
 
 /// A driver function that has been allowed as much shared memory as its launches ask for.
 pub(crate) struct Entry {
@@ -109,7 +20,7 @@ pub(crate) struct Entry {
     pub(crate) variables: Box<[u64]>,
     opted_in: AtomicBool,
     /// That of a generated kernel.
-    module: Option<Arc<RawModule>>,
+    pub(super) module: Option<Arc<RawModule>>,
 }
 
 impl Entry {
@@ -171,10 +82,10 @@ pub(crate) struct Function {
     verdict: OnceLock<Result<Verdict, Refusal>>,
     accesses: OnceLock<Option<Accesses>>,
     worth_baking: OnceLock<Vec<Field>>,
-    /// Each with its id in the analysis.
-    variables: OnceLock<Vec<(usize, Touch)>>,
+    pub(super) variables: Reached,
     /// One for each place of the trigger.
     copies: [OnceLock<Entry>; 3],
+    pub(super) followers: Mutex<Vec<Follower>>,
 }
 
 impl Function {
@@ -187,8 +98,9 @@ impl Function {
             verdict: OnceLock::new(),
             accesses: OnceLock::new(),
             worth_baking: OnceLock::new(),
-            variables: OnceLock::new(),
+            variables: Reached::default(),
             copies: Default::default(),
+            followers: Mutex::default(),
         })
     }
 
@@ -224,45 +136,6 @@ impl Function {
                 .and_then(|it| edit::worth_baking(it, &self.name))
         };
         self.worth_baking.get_or_init(|| find().unwrap_or_default())
-    }
-
-    /// The module variables that its PTX shows it to reach.
-    pub(crate) fn variables(&self) -> Result<&[(usize, Touch)]> {
-        if self.variables.get().is_none() {
-            let _ = self.variables.set(self.locate_variables()?);
-        }
-        Ok(self.variables.get().map_or(&[], Vec::as_slice))
-    }
-
-    /// No copy that has been planned takes more addresses of variables than this.
-    #[inline]
-    pub(crate) fn most_added_arguments(&self) -> usize {
-        self.variables.get().map_or(0, Vec::len)
-    }
-
-    fn locate_variables(&self) -> Result<Vec<(usize, Touch)>> {
-        let (Some(ptx), raw) = (&self.code.ptx, &self.entry.raw) else {
-            return Ok(Vec::new());
-        };
-        let touch = |id, name: Option<&str>, writes| {
-            let found = name.map(|name| raw.variable(&c_name(name)?)).transpose()?;
-            let range = match found.flatten() {
-                Some(range) => range,
-                None => raw
-                    .module_number()
-                    .map(|it| UNLOCATED + it..UNLOCATED + it + 1)?,
-            };
-            Ok((id, Touch::new(range, writes)))
-        };
-        match ptx.analysis().ok().and_then(|it| it.variables(&self.name)) {
-            Some(uses) => (uses
-                .iter()
-                .map(|it| touch(it.id, Some(&it.name), it.may_write)))
-            .collect(),
-            None if ptx.analysis().is_err_and(|it| it == Refusal::NoPtx) => Ok(Vec::new()),
-            // Text that could not be read may use any.
-            None => Ok(vec![touch(0, None, true)?]),
-        }
     }
 
     /// The copy that waits for the kernels before it, if it has been compiled.
@@ -301,6 +174,7 @@ impl Function {
             .iter()
             .map(|name| self.variable_address(name));
         copy.variables = addresses.collect::<Result<_>>()?;
+        self.lead(&copy, &self.name, &Arc::default())?;
         Ok(copy)
     }
 
@@ -309,23 +183,9 @@ impl Function {
         let ptx = self.code.ptx.as_ref();
         let ptx = ptx.ok_or_else(|| Error::unsupported("it has no PTX"))?;
         let module = ptx.load(&self.code.heap, text, lasting)?;
-        let mut entry = Entry::new(module.function(&c_name(name)?)?);
+        let mut entry = Entry::new(module.function(name)?);
         entry.module = Some(module);
         Ok(entry)
-    }
-
-    pub(super) fn variable_address(&self, name: &str) -> Result<u64> {
-        let missing = || {
-            Error::unsupported(format_args!(
-                "the driver does not know its variable `{name}`"
-            ))
-        };
-        Ok(self
-            .entry
-            .raw
-            .variable(&c_name(name)?)?
-            .ok_or_else(missing)?
-            .start)
     }
 
     /// Gives `launched`, which is this function or a copy of it, the attributes that it has now.

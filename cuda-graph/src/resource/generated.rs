@@ -131,6 +131,13 @@ impl Recipe {
             cooperative: false,
         };
         entry.prepare_for(&geometry)?;
+        let mut functions = Vec::from_iter(self.parts.iter().map(|it| &it.0.function));
+        functions.sort_unstable_by_key(|it| Arc::as_ptr(it));
+        functions.dedup_by_key(|it| Arc::as_ptr(it));
+        let members = functions.iter().copied().map(Arc::downgrade).collect();
+        for function in functions {
+            function.lead(&entry, &merged.name, &members)?;
+        }
         Ok(MergedKernel {
             entry,
             geometry,

@@ -1,6 +1,8 @@
 //! What work uses: the context, memory, modules and events.
 
+mod attributes;
 mod buffer;
+mod code;
 mod companions;
 mod context;
 mod event;
@@ -11,18 +13,22 @@ mod guard;
 mod jit;
 mod memory;
 mod module;
+mod names;
 mod pinned;
 mod registered;
 mod slots;
 mod streams;
 mod temporary;
+mod variables;
 
+pub use attributes::KernelAttributes;
 pub use buffer::Buffer;
 pub use context::{Context, GraphMemory};
 pub use event::Event;
 
+pub(crate) use code::Code;
 pub(crate) use companions::{Companion, CompanionKey, Companions};
-pub(crate) use function::{Code, Entry, Function, UNLOCATED};
+pub(crate) use function::{Entry, Function};
 pub(crate) use generated::{MergedKernel, Part, Recipe, SpecialKernel};
 pub(crate) use guard::{Guard, Watched};
 pub use memory::Storage;
@@ -32,3 +38,4 @@ pub use pinned::{PinnedBuffer, PinnedGuard};
 pub(crate) use registered::{Opened, Registered};
 pub(crate) use streams::StreamCore;
 pub(crate) use temporary::{Returns, Temporary};
+pub(crate) use variables::UNLOCATED;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cuda_graph_sys::{CUmodule, CUresult};
 
 use super::jit::Text;
+use super::names::Names;
 use super::{Code, Context};
 use crate::error::{Error, Result};
 use crate::raw::{self, RawModule};
@@ -61,6 +62,15 @@ impl Module {
         Ok(Self {
             code: Code::loaded(heap, raw, ptx),
         })
+    }
+
+    /// The names of its kernels, sorted. A C++ kernel's is spelled out, as in
+    /// `ns::scale<float>(float*, int)`. [`kernel`](Self::kernel) takes each of them.
+    #[doc(alias = "cuModuleEnumerateFunctions")]
+    pub fn kernel_names(&self) -> Result<Vec<String>> {
+        let symbols = self.code.own_module().and_then(RawModule::kernel_symbols);
+        let symbols = symbols.cannot("list the module's kernels")?;
+        Ok(Names::new(symbols.iter().map(String::as_str)).into_spellings())
     }
 
     /// The driver's handle, valid while the module lives.
