@@ -26,6 +26,8 @@ pub const GREATEST_PRIORITY: i32 = -5;
 pub struct Settings {
     pub devices: usize,
     pub version: u32,
+    /// Whether PTX from a later nvcc of the same major release loads too.
+    pub takes_later_ptx: bool,
     /// Major times ten, plus minor.
     pub capability: u32,
     pub pools: bool,
@@ -44,6 +46,7 @@ impl Settings {
         Ok(Self {
             devices: variable("HOST_DRIVER_DEVICES", 2u8)?.into(),
             version: variable("HOST_DRIVER_VERSION", 13_000)?,
+            takes_later_ptx: std::env::var_os("HOST_DRIVER_VERSION").is_none(),
             capability: variable("HOST_DRIVER_CAPABILITY", 90)?,
             pools: variable("HOST_DRIVER_POOLS", 1)? != 0,
             packed: variable("HOST_DRIVER_PACKED", 0)? != 0,
@@ -57,6 +60,7 @@ impl Settings {
     /// The newest PTX, as major and minor, that this version of the driver compiles.
     pub fn newest_ptx(&self) -> (u32, u32) {
         match (self.version / 1000, self.version % 1000 / 10) {
+            (major, _) if self.takes_later_ptx => (major - 4, 9),
             (12, minor @ 6..) => (8, minor - 1),
             (major, minor) => (major.saturating_sub(4), minor),
         }

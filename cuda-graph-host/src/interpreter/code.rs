@@ -32,6 +32,7 @@ pub struct Program {
     pub(super) functions: Vec<Function>,
     /// The end of the static shared variables, which is where the dynamic ones are.
     pub(super) shared_end: u32,
+    pub(super) has_dynamic_shared: bool,
     pub(super) has_noncoherent_loads: bool,
     pub uses_variables: bool,
 }

@@ -117,6 +117,13 @@ fn there_can_be_no_pools() {
     assert_eq!(cu!(cuMemAllocAsync(&mut 0, 4, rig.main)), NOT_SUPPORTED);
 }
 
+fn ptx_from_a_later_nvcc_loads_unless_a_version_is_set() {
+    let ptx = c".version 9.3\n.target sm_75\n".as_ptr().cast();
+    let (_ctx, mut module) = (Context::new(0), null_mut());
+    ok!(cuModuleLoadData(&mut module, ptx));
+    ok!(cuModuleUnload(module));
+}
+
 fn an_older_driver_refuses_newer_ptx_with_a_log() {
     let _ctx = Context::new(0);
     let mut log = [0u8; 256];
@@ -148,5 +155,6 @@ cases![
     a_kernel_does_not_launch_on_another_devices_stream: HostDriver + TwoDevices,
     there_can_be_no_device: HostDriver + Env("HOST_DRIVER_DEVICES", "0"),
     there_can_be_no_pools: HostDriver + Env("HOST_DRIVER_POOLS", "0"),
+    ptx_from_a_later_nvcc_loads_unless_a_version_is_set: HostDriver,
     an_older_driver_refuses_newer_ptx_with_a_log: HostDriver + Env("HOST_DRIVER_VERSION", "12080"),
 ];

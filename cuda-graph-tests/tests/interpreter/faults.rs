@@ -30,6 +30,18 @@ fn a_store_just_past_shared_memory_is_stopped() {
     assert_names_mistake("shared", "st.shared");
 }
 
+fn missing_dynamic_shared_memory_names_its_cure() -> Result<()> {
+    let ptx = module_with(
+        ".extern .shared .align 4 .b8 tile[];",
+        "st.shared.u32 [tile+4], 7; ld.shared.u32 %r0, [tile+4]; st.u32 [%out], %r0;",
+    );
+    let launch = Launch::new(1, 1);
+    assert_eq!(run(&ptx, "k", launch.shared_memory(8), 1)?, [7]);
+    let words = ["`extern __shared__` array 0 bytes", "Launch::shared_memory"];
+    assert_fails(run(&ptx, "k", launch, 1), ILLEGAL_ADDRESS, &words);
+    Ok(())
+}
+
 fn a_load_just_past_local_memory_is_stopped() {
     let words = ["thread 8 of block 0", "local memory, which has 32 bytes"];
     assert_stopped("leave_local", Launch::new(1, 9), ILLEGAL_ADDRESS, &words);
@@ -142,6 +154,7 @@ fn a_texture_fetch_is_named_once_it_is_reached() -> Result<()> {
 cases![
     a_store_just_past_an_allocation_is_stopped: HostDriver + Isolated + Violations,
     a_store_just_past_shared_memory_is_stopped: HostDriver + Isolated + Violations,
+    missing_dynamic_shared_memory_names_its_cure: HostDriver + Isolated + Violations,
     a_load_just_past_local_memory_is_stopped: HostDriver + Isolated + Violations,
     a_misaligned_store_is_stopped: HostDriver + Isolated + Violations,
     with_no_line_information_a_fault_has_its_ptx_line: HostDriver + Isolated + Violations,

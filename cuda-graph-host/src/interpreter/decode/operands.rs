@@ -174,6 +174,7 @@ impl<'a> Decoder<'a> {
                 (self.special(Special::Frame), offset, Space::Local)
             }
             Some(Binding::Shared(it)) if it.linkage == Some(Linkage::Extern) => {
+                self.program.has_dynamic_shared = true;
                 (self.special(Special::DynamicSharedStart), 0, Space::Shared)
             }
             Some(Binding::Shared(it)) => (self.constant(0), self.place(it)?, Space::Shared),

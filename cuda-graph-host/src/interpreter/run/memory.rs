@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::Outcome;
 use super::paths::Path;
 use super::warp::Running;
+use super::{Launch, Outcome};
 use crate::interpreter::code::{
     Access, Atomic, LOCAL_WINDOW, PARAMETER_WINDOW, RANK_SHIFT, SHARED_START, SHARED_WINDOW, Space,
     WINDOW,
@@ -180,7 +180,7 @@ impl Running<'_, '_> {
                             CUresult::CUDA_ERROR_MISALIGNED_ADDRESS,
                             "which is misaligned".into(),
                         )),
-                        (false, _) => Err((ILLEGAL_ADDRESS, outside(&region))),
+                        (false, _) => Err((ILLEGAL_ADDRESS, outside(&region, self.machine.launch))),
                     },
                 );
             let region = region.map_err(|(code, problem)| {
@@ -414,7 +414,7 @@ fn even_run(addresses: &[u64], bytes: u64) -> (usize, u64) {
     }
 }
 
-fn outside(region: &Region) -> String {
+fn outside(region: &Region, launch: &Launch<'_>) -> String {
     let Range { start, end } = region.addresses;
     let what = match start & WINDOW {
         SHARED_WINDOW => "the block's shared memory",
@@ -422,9 +422,17 @@ fn outside(region: &Region) -> String {
         PARAMETER_WINDOW => "the kernel's arguments",
         _ => "the nearest allocation",
     };
-    format!(
+    let place = format!(
         "outside {what}, which has {} bytes at {:#x}",
         end - start,
         start & !WINDOW
+    );
+    if start & WINDOW != SHARED_WINDOW || !launch.program.has_dynamic_shared {
+        return place;
+    }
+    format!(
+        "{place}; the launch gives its `extern __shared__` array {} bytes, which \
+         `Launch::shared_memory` or the driver's `sharedMemBytes` sets",
+        launch.shared_bytes
     )
 }
