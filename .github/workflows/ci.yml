@@ -55,3 +55,4 @@ jobs:
       - run: cargo xtask gpu-test
       - run: cargo xtask gpu-test --sanitize
       - run: cargo test --release --manifest-path cuda-graph-candle/Cargo.toml
+      - run: cargo xtask consumer --candle

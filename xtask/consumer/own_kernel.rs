@@ -1,24 +1,8 @@
 //! An outside crate's tests of its own kernel.
 
-use cuda_graph::{CaptureMode, Context, Enqueue, Graph, In, InOut, Launch, Result};
+use cuda_graph::{Context, Graph, In, Launch, Result};
 
 const BUMP: &str = include_str!("bump.ptx");
-
-#[test]
-fn a_graph_of_our_own_kernel_gives_its_values() -> Result<()> {
-    assert!(cuda_graph_testing::is_host_driver());
-    let ctx = Context::new(0)?;
-    let (mut stream, x) = (ctx.stream()?, ctx.buffer_from(&[0, 1, 2])?);
-    let bump = ctx.load_module(BUMP)?.kernel::<(InOut<u32>, u32)>("bump")?;
-    let mut capture = stream.begin_capture(CaptureMode::ThreadLocal)?;
-    for by in [1, 2] {
-        // SAFETY: the kernel updates one element for each thread.
-        capture.enqueue(unsafe { bump.call(Launch::new(1, 3), (&x, by)) })?;
-    }
-    capture.end()?.optimize()?.instantiate()?.launch(&stream)?;
-    assert_eq!(stream.read(&x)?, [5, 14, 23]);
-    Ok(())
-}
 
 /// The signature hides the kernel's writes, so two calls seem to need no edge.
 fn run_with_a_false_signature() -> Result<()> {
@@ -36,6 +20,7 @@ fn run_with_a_false_signature() -> Result<()> {
 
 #[test]
 fn an_expected_race_is_counted() {
+    assert!(cuda_graph_testing::is_host_driver());
     let races = cuda_graph_testing::expecting_races(|| run_with_a_false_signature().unwrap());
     assert_eq!(races, 1);
 }

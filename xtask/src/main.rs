@@ -40,7 +40,7 @@ usage: cargo xtask COMMAND
   versions                          build against the CUDA 12.8 and 13.0 headers
   features                          check each feature alone and all together
   api [--check]                     update the snapshots of the public API, or check them
-  consumer [--keep FILE]            use the packaged crates from outside the checkout
+  consumer [--candle] [--keep FILE] use the packages and the tutorial from outside the checkout
 
 CUDA_GRAPH_DRIVER=host or gpu forces a driver.";
 

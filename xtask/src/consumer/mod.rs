@@ -1,6 +1,10 @@
-//! `cargo xtask consumer`: builds the quick start as a crate outside the checkout, as a user would,
-//! and runs that crate's own tests on the host driver.
+//! `cargo xtask consumer`: uses the published crates from outside the checkout, as a user would.
 
+mod page;
+mod sources;
+mod with_candle;
+
+use std::env;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 
@@ -11,128 +15,84 @@ use crate::bindings::{self, Source};
 use crate::workspace::{self, Workspace};
 use crate::{driver, setup, toolkit};
 
+const USAGE: &str = "usage: cargo xtask consumer [--candle] [--keep FILE]";
 const EXAMPLES: &str = "examples";
-/// The outside crate's tests.
-const TESTS: &str = "xtask/consumer";
-const CUDARC: &str = r#"version = "0.19", default-features = false, features = ["std", "driver", "nvrtc", "dynamic-loading", "cuda-13000"]"#;
+const TUTORIAL: &str = "docs/tutorial.md";
+/// The sources of the outside crates.
+const FILES: &str = "xtask/consumer";
+const CUDARC: [&str; 3] = [
+    "cudarc@0.19",
+    "--no-default-features",
+    "--features=std,driver,nvrtc,dynamic-loading,cuda-13000",
+];
 const NVRTC: &str = ".toolkit/ptx-tools/nvidia/cu13/lib";
-const LICENCES: [&str; 2] = ["LICENSE-APACHE", "LICENSE-MIT"];
 
 pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<ExitCode> {
-    let keep = match arguments {
-        [] => None,
-        [flag, file] if flag == "--keep" => Some(path::absolute(file)?),
-        _ => bail!("usage: cargo xtask consumer [--keep FILE]"),
+    let (mut candle, mut keep, mut arguments) = (false, None, arguments.iter());
+    while let Some(argument) = arguments.next() {
+        match argument.as_str() {
+            "--candle" => candle = true,
+            "--keep" => keep = Some(path::absolute(arguments.next().context(USAGE)?)?),
+            _ => bail!(USAGE),
+        }
+    }
+    let keep = |program: PathBuf| {
+        let Some(file) = &keep else { return Ok(()) };
+        let sh = &workspace.sh;
+        sh.create_dir(file.parent().context("--keep needs a file's name")?)?;
+        Ok(cmd!(sh, "strip -o {file} {program}").run()?)
     };
-    // Only the host driver needs this. The consumer is kept from seeing any of it.
-    setup::everything(workspace)?;
-    driver::is_gpu(workspace)?;
+
     let scratch = workspace.sh.create_temp_dir()?;
     let consumer = Consumer {
         workspace,
         scratch: scratch.path(),
+        patches: sources::package_workspace(workspace, scratch.path())?,
+        url: sources::commit(workspace, scratch.path())?,
     };
-
-    let version = &workspace.package("cuda-graph")?.version;
-    let patches = consumer.unpack_packages()?;
-    let program = consumer.build(&format!("version = \"{version}\""), &patches)?;
-    consumer.require_fallback()?;
-    consumer.require_success("the packaged crates", &program)?;
-    if let Some(file) = keep {
-        workspace
-            .sh
-            .create_dir(file.parent().context("--keep needs a file's name")?)?;
-        cmd!(workspace.sh, "strip -o {file} {program}").run()?;
+    if candle {
+        consumer.build_candle(keep)?;
+        return Ok(ExitCode::SUCCESS);
     }
-
-    let loading = format!(
-        "version = \"{version}\", default-features = false, features = [\"dynamic-loading\"]"
-    );
-    let program = consumer.build(&loading, &patches)?;
-    consumer.require_success("dynamic-loading", &program)?;
-    require_advice_without_driver(&program)?;
-
-    let repository = consumer.commit_sources()?;
-    let git = format!("git = {:?}", format!("file://{}", repository.display()));
-    let testing =
-        format!("[dev-dependencies]\ncuda-graph-testing = {{ {git} }}\ncudarc = {{ {CUDARC} }}\n");
-    let program = consumer.build(&git, &testing)?;
-    consumer.require_success("a git URL", &program)?;
-    consumer.run_own_tests()?;
+    // The host driver needs this. The consumers see none of it, but for the tutorial's nvcc.
+    let nvcc = setup::everything(workspace)?.nvcc();
+    driver::is_gpu(workspace)?;
+    consumer.run_quick_start(keep)?;
+    let tutorial = consumer.follow_tutorial(&nvcc.context("the toolkit has no nvcc")?)?;
+    consumer.run_more_tests(&tutorial)?;
+    consumer.resolve_candle()?;
     Ok(ExitCode::SUCCESS)
 }
 
 struct Consumer<'a> {
     workspace: &'a Workspace,
     scratch: &'a Path,
+    /// The manifest section that puts the unpacked crates in the place of released ones.
+    patches: String,
+    /// Of a git repository that has the working tree.
+    url: String,
 }
 
 impl Consumer<'_> {
-    /// Returns the manifest section that puts the unpacked crates in the place of released ones.
-    fn unpack_packages(&self) -> Result<String> {
-        let (sh, scratch) = (&self.workspace.sh, self.scratch);
-        let packages = self.workspace.published_arguments();
-        // Building the consumer is the verification.
-        cmd!(
-            sh,
-            "cargo package --quiet --allow-dirty --no-verify {packages...}"
-        )
-        .run()?;
+    fn run_quick_start(&self, keep: impl Fn(PathBuf) -> Result<()>) -> Result<()> {
+        let program = self.build_quick_start("")?;
+        self.require_fallback()?;
+        self.require_success("The quick start", "the packaged crates", &program)?;
+        keep(program)?;
 
-        let mut patches = String::from("[patch.crates-io]\n");
-        for package in self.workspace.published() {
-            let name = format!("{}-{}", package.name, package.version);
-            let archive = self
-                .workspace
-                .target_dir()
-                .join(format!("package/{name}.crate"));
-            cmd!(
-                sh,
-                "tar --extract --touch --file {archive} --directory {scratch}"
-            )
-            .quiet()
-            .run()?;
-            let folder = scratch.join(&name);
-            for licence in LICENCES {
-                let packaged = sh.read_file(folder.join(licence)).ok();
-                ensure!(
-                    packaged == Some(sh.read_file(licence)?),
-                    "{name} lacks the project's {licence}"
-                );
-            }
-            patches += &format!("{} = {{ path = {folder:?} }}\n", package.name);
-        }
-        Ok(patches)
+        let program = self
+            .build_quick_start(r#", default-features = false, features = ["dynamic-loading"]"#)?;
+        self.require_success("The quick start", "dynamic-loading", &program)?;
+        require_advice_without_driver(&program)
     }
 
-    /// Makes a repository of the working tree, so that uncommitted changes are tested too.
-    fn commit_sources(&self) -> Result<PathBuf> {
-        let sh = &self.workspace.sh;
-        let (root, repository) = (self.workspace.root(), self.scratch.join("cuda-graph.git"));
-        cmd!(sh, "git init --quiet --bare {repository}")
-            .quiet()
-            .run()?;
-        let git = || cmd!(sh, "git --git-dir {repository} --work-tree {root}").quiet();
-        git().args(["add", "--all"]).run()?;
-        let author = [
-            "-c",
-            "user.name=xtask",
-            "-c",
-            "user.email=xtask@example.invalid",
-        ];
-        git()
-            .args(author)
-            .args(["commit", "--quiet", "--no-gpg-sign", "--message=Snapshot"])
-            .run()?;
-        Ok(repository)
-    }
-
-    fn build(&self, dependency: &str, sections: &str) -> Result<PathBuf> {
-        let sh = &self.workspace.sh;
-        let folder = self.scratch.join("consumer");
+    fn build_quick_start(&self, options: &str) -> Result<PathBuf> {
+        let (sh, folder) = (&self.workspace.sh, self.scratch.join("consumer"));
+        let version = &self.workspace.package("cuda-graph")?.version;
         let manifest = format!(
             "[package]\nname = \"consumer\"\nedition = \"2024\"\n\n\
-             [dependencies]\ncuda-graph = {{ {dependency} }}\n\n{sections}"
+             [dependencies]\ncuda-graph = {{ version = \"{version}\"{options} }}\n\n{}",
+            self.patches
         );
         sh.write_file(folder.join("Cargo.toml"), manifest)?;
         let sources = sh.create_dir(folder.join("src"))?;
@@ -142,29 +102,35 @@ impl Consumer<'_> {
         )?;
         sh.copy_file(format!("{EXAMPLES}/axpy.ptx"), sources)?;
         // Another project's new release should not fail this one's checks.
-        sh.copy_file("Cargo.lock", folder)?;
-        let built = workspace::executables(self.cargo("build")?)?.pop();
+        sh.copy_file("Cargo.lock", &folder)?;
+        let built = workspace::executables(self.cargo(&folder, "build"))?.pop();
         Ok(built.context("cargo built no program")?.1)
     }
 
-    /// A cargo that has none of this workspace's settings, no toolkit of ours and no libclang.
-    fn cargo(&self, command: &str) -> Result<Cmd<'_>> {
-        let sh = &self.workspace.sh;
-        let folder = self.scratch.join("consumer");
+    /// Takes away this workspace's settings, our toolkit, libclang and any driver of ours.
+    fn outside<'c>(&self, command: Cmd<'c>) -> Cmd<'c> {
+        let command = toolkit::VARIABLES.iter().fold(command, Cmd::env_remove);
+        let command = match suite::probe::device_name() {
+            Ok(_) => command.env("CUDA_GRAPH_DRIVER", "host"),
+            Err(_) => command.env_remove("CUDA_GRAPH_DRIVER"),
+        };
         let target_dir = self.workspace.target_dir().join("consumer");
-        let cargo = cmd!(
-            sh,
-            "env --chdir {folder} cargo {command} --target-dir {target_dir}"
-        )
-        .env(
-            "LIBCLANG_PATH",
-            sh.create_dir(target_dir.join("no-libclang"))?,
-        );
-        Ok(toolkit::VARIABLES.iter().fold(cargo, Cmd::env_remove))
+        command
+            // This folder has none, and keeps its path from run to run, so nothing is rebuilt.
+            .env("LIBCLANG_PATH", self.workspace.root().join(FILES))
+            .env("CARGO_TARGET_DIR", target_dir)
+            // Optimizing the host driver would take longer than all the rest of this command.
+            .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
+    }
+
+    fn cargo(&self, folder: &Path, command: &str) -> Cmd<'_> {
+        let sh = &self.workspace.sh;
+        self.outside(cmd!(sh, "env --chdir {folder} cargo {command}"))
     }
 
     fn require_fallback(&self) -> Result<()> {
-        match bindings::build(self.workspace, self.cargo("build")?)? {
+        let cargo = self.cargo(&self.scratch.join("consumer"), "build");
+        match bindings::build(self.workspace, cargo)? {
             Source::CheckedIn(_) => Ok(()),
             Source::Header(_) => {
                 bail!("the consumer found a toolkit and libclang, which it must do without")
@@ -172,31 +138,37 @@ impl Consumer<'_> {
         }
     }
 
-    /// Nothing but the dev-dependency puts a driver on the loader's path.
-    fn run_own_tests(&self) -> Result<()> {
+    /// Returns the folder of its crate. Every later command has `nvcc` on its path too.
+    fn follow_tutorial(&self, nvcc: &Path) -> Result<PathBuf> {
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        let tools = nvcc.parent().map(Path::to_owned).into_iter();
+        let path = env::join_paths(tools.chain(env::split_paths(&inherited)))?;
+        self.workspace.sh.set_var("PATH", path);
+        let folder = page::follow(&self.workspace.sh, TUTORIAL, self.scratch, |shell| {
+            self.outside(shell).env("URL", &self.url)
+        })?;
+        println!("The tutorial works with a git URL.");
+        Ok(folder)
+    }
+
+    /// Adds tests of races and of cudarc to the tutorial's crate, whose host driver is built.
+    fn run_more_tests(&self, folder: &Path) -> Result<()> {
         let sh = &self.workspace.sh;
-        let tests = sh.create_dir(self.scratch.join("consumer/tests"))?;
-        for file in sh.read_dir(TESTS)? {
-            sh.copy_file(file, &tests)?;
+        for name in ["bump.ptx", "own_kernel.rs", "with_cudarc.rs"] {
+            sh.copy_file(format!("{FILES}/{name}"), folder.join("tests"))?;
         }
+        let add = self.cargo(folder, "add").args(["--quiet", "--dev"]);
+        add.args(CUDARC).run()?;
         let nvrtc = self.workspace.root().join(NVRTC);
-        let cargo_test = || {
-            let cargo = self.cargo("test")?.env("LD_LIBRARY_PATH", &nvrtc);
-            // Optimizing the driver would take longer than all the rest of this command.
-            let cargo = cargo.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
-            anyhow::Ok(match suite::probe::device_name() {
-                Ok(_) => cargo.env("CUDA_GRAPH_DRIVER", "host"),
-                Err(_) => cargo.env_remove("CUDA_GRAPH_DRIVER"),
-            })
-        };
-        let mut passing = cargo_test()?.arg("--quiet");
+        let cargo_test = || self.cargo(folder, "test").env("LD_LIBRARY_PATH", &nvrtc);
+        let mut passing = cargo_test().arg("--quiet");
         if !nvrtc.exists() {
             println!("Skipped the test of NVRTC, which `cargo xtask test` installs.");
             passing = passing.args(["--", "--skip=nvrtc"]);
         }
         passing.run()?;
 
-        let racing = cargo_test()?.args(["--test=own_kernel", "--", "--ignored"]);
+        let racing = cargo_test().args(["--test=own_kernel", "--", "--ignored"]);
         let output = racing.ignore_status().output()?;
         let message = String::from_utf8_lossy(&output.stderr);
         ensure!(
@@ -208,13 +180,13 @@ impl Consumer<'_> {
         Ok(())
     }
 
-    fn require_success(&self, way: &str, program: &Path) -> Result<()> {
+    fn require_success(&self, what: &str, way: &str, program: &Path) -> Result<()> {
         let status = driver::command(self.workspace, program).status()?;
         ensure!(
             status.success(),
-            "the quick start, built with {way}, ended with {status}"
+            "{what}, built with {way}, ended with {status}"
         );
-        println!("The quick start runs with {way}.");
+        println!("{what} runs with {way}.");
         Ok(())
     }
 }
