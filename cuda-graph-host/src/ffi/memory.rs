@@ -3,11 +3,11 @@
 use std::ffi::c_void;
 
 use super::call::{call, query, release};
-use super::pointer::{Out, required};
+use super::pointer::{Out, array, required};
 use crate::device::MEMORY_BYTES;
 use crate::handle::Handle;
 use crate::memory::Kind;
-use crate::status::{INVALID_VALUE, require};
+use crate::status::{INVALID_VALUE, NOT_SUPPORTED, require};
 use crate::types::{
     CUgraphMem_attribute, CUmemPool_attribute, CUmemPoolProps, CUmemorytype, CUpointer_attribute,
     CUresult,
@@ -227,6 +227,61 @@ extern "C" fn cuMemGetAddressRange_v2(
             .map_err(|_| CUresult::CUDA_ERROR_NOT_FOUND)?;
         start.offer(found.address);
         size.offer(found.size);
+        Ok(())
+    })
+}
+
+/// A real map's bits are not documented. These are the address, then the rank, the type, the swizzle
+/// and the promotion in a byte each, and then five sizes, four strides and five sides of the tile.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuTensorMapEncodeTiled(
+    map: *mut [u64; 16],
+    data_type: u32,
+    rank: u32,
+    address: usize,
+    sizes: *const u64,
+    strides: *const u64,
+    tile: *const u32,
+    steps: *const u32,
+    interleave: u32,
+    swizzle: u32,
+    promotion: u32,
+    fill: u32,
+) -> CUresult {
+    /// The bytes of each data type that is not packed.
+    const BYTES: [u32; 13] = [1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4];
+    call("cuTensorMapEncodeTiled").run(|driver| {
+        driver.current_device()?;
+        let is_known = data_type < 13 && interleave == 0 && swizzle <= 3 && fill == 0;
+        require(driver.settings.capability >= 90 && is_known, NOT_SUPPORTED)?;
+        let is_aligned = map.addr().is_multiple_of(64) && address.is_multiple_of(16);
+        let is_valid = !map.is_null() && address != 0 && (1..=5).contains(&rank) && promotion <= 3;
+        require(is_aligned && is_valid, INVALID_VALUE)?;
+        let count = rank as usize;
+        // SAFETY: the API's contract.
+        let (sizes, strides) = unsafe { (array(sizes, count)?, array(strides, count - 1)?) };
+        // SAFETY: the API's contract.
+        let (tile, steps) = unsafe { (array(tile, count)?, array(steps, count)?) };
+        let tile_row = tile[0].saturating_mul(BYTES[data_type as usize]);
+        let is_valid = sizes.iter().all(|it| (1..=1 << 32).contains(it))
+            && strides
+                .iter()
+                .all(|&it| it.is_multiple_of(16) && it < 1 << 40)
+            && tile.iter().all(|it| (1..=256).contains(it))
+            && steps.iter().all(|it| (1..=8).contains(it))
+            && tile_row.is_multiple_of(16)
+            && (swizzle == 0 || tile_row <= 16 << swizzle);
+        require(is_valid, INVALID_VALUE)?;
+        let mut words = [0; 16];
+        words[0] = address as u64;
+        words[1] = (rank | data_type << 8 | swizzle << 16 | promotion << 24).into();
+        words[2..][..count].copy_from_slice(sizes);
+        words[7..][..count - 1].copy_from_slice(strides);
+        for (word, &side) in words[11..].iter_mut().zip(tile) {
+            *word = side.into();
+        }
+        // SAFETY: the API's contract, and the pointer is aligned and not null.
+        unsafe { map.write(words) };
         Ok(())
     })
 }

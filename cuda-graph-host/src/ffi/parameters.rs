@@ -196,6 +196,7 @@ fn end(
     Ok(End {
         address,
         pitch,
+        height: 0,
         declared,
     })
 }
@@ -220,10 +221,7 @@ macro_rules! layout {
                 copy.dstPitch,
                 corners.1,
             )?,
-            extent: Extent {
-                row_bytes: copy.WidthInBytes,
-                rows: copy.Height,
-            },
+            extent: Extent::plane(copy.WidthInBytes, copy.Height),
         })
     }};
 }
@@ -233,13 +231,27 @@ impl Layout {
         layout!(copy)
     }
 
-    fn of_3d(copy: &CUDA_MEMCPY3D) -> Outcome<Self> {
+    pub fn of_3d(copy: &CUDA_MEMCPY3D) -> Outcome<Self> {
         require(copy.Depth > 0, INVALID_VALUE)?;
-        require(
-            copy.Depth == 1 && copy.srcZ == 0 && copy.dstZ == 0,
-            NOT_SUPPORTED,
-        )?;
-        layout!(copy)
+        let plane: Outcome<Self> = layout!(copy);
+        let Self { from, to, extent } = plane?;
+        let stacked = |end: End, height: usize, z: usize| {
+            let skipped = z.checked_mul(height)?.checked_mul(end.pitch)?;
+            Some(End {
+                address: end.address.checked_add(skipped)?,
+                height,
+                ..end
+            })
+        };
+        Ok(Self {
+            from: stacked(from, copy.srcHeight, copy.srcZ).ok_or(INVALID_VALUE)?,
+            to: stacked(to, copy.dstHeight, copy.dstZ).ok_or(INVALID_VALUE)?,
+            extent: Extent {
+                rows: extent.rows.checked_mul(copy.Depth).ok_or(INVALID_VALUE)?,
+                planes: copy.Depth,
+                ..extent
+            },
+        })
     }
 }
 

@@ -5,7 +5,8 @@ use super::parameters::Layout;
 use super::pointer::required;
 use crate::handle::Handle;
 use crate::memory::transfer::{End, Extent, FillRequest};
-use crate::types::{CUDA_MEMCPY2D, CUresult};
+use crate::status::{INVALID_VALUE, require};
+use crate::types::{CUDA_MEMCPY2D, CUDA_MEMCPY3D, CUresult};
 
 /// # Safety
 /// The API's contract for the copy of this name.
@@ -17,17 +18,7 @@ unsafe fn copy_row(
     stream: Option<Handle>,
 ) -> CUresult {
     // SAFETY: that contract covers pageable memory.
-    call(name).run(|driver| unsafe {
-        driver.copy(
-            from,
-            to,
-            Extent {
-                row_bytes: bytes,
-                rows: 1,
-            },
-            stream,
-        )
-    })
+    call(name).run(|driver| unsafe { driver.copy(from, to, Extent::plane(bytes, 1), stream) })
 }
 
 #[unsafe(no_mangle)]
@@ -121,6 +112,36 @@ unsafe extern "C" fn cuMemcpy2DAsync_v2(copy: Option<&CUDA_MEMCPY2D>, stream: Ha
         let Layout { from, to, extent } = Layout::of_2d(required(copy)?)?;
         // SAFETY: the API's contract covers pageable memory.
         unsafe { driver.copy(from, to, extent, Some(stream)) }
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuMemcpy3DAsync_v2(copy: Option<&CUDA_MEMCPY3D>, stream: Handle) -> CUresult {
+    call("cuMemcpy3DAsync_v2").run(|driver| {
+        let Layout { from, to, extent } = Layout::of_3d(required(copy)?)?;
+        // SAFETY: the API's contract covers pageable memory.
+        unsafe { driver.copy(from, to, extent, Some(stream)) }
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemcpyPeerAsync(
+    to: usize,
+    to_context: Handle,
+    from: usize,
+    from_context: Handle,
+    bytes: usize,
+    stream: Handle,
+) -> CUresult {
+    call("cuMemcpyPeerAsync").run(|driver| {
+        for (address, context) in [(from, from_context), (to, to_context)] {
+            let device = driver.device_of_context(context)?;
+            let is_there = bytes == 0 || driver.memory.known(address, bytes)?.device == device;
+            require(is_there, INVALID_VALUE)?;
+        }
+        let (from, to) = (End::device(from), End::device(to));
+        // SAFETY: neither end is pageable.
+        unsafe { driver.copy(from, to, Extent::plane(bytes, 1), Some(stream)) }
     })
 }
 

@@ -1,4 +1,4 @@
-//! Copies and fills, of one row or of several.
+//! Copies and fills, of one row, of several, or of planes of them.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -32,6 +32,8 @@ pub enum Place {
 pub struct End {
     pub address: usize,
     pub pitch: usize,
+    /// How many rows apart its planes start.
+    pub height: usize,
     pub declared: Declared,
 }
 
@@ -40,6 +42,7 @@ impl End {
         Self {
             address,
             pitch: 0,
+            height: 0,
             declared: Declared::Host,
         }
     }
@@ -48,6 +51,7 @@ impl End {
         Self {
             address,
             pitch: 0,
+            height: 0,
             declared: Declared::Device,
         }
     }
@@ -56,23 +60,49 @@ impl End {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Extent {
     pub row_bytes: usize,
+    /// Of all planes together.
     pub rows: usize,
+    pub planes: usize,
 }
 
 impl Extent {
+    pub fn plane(row_bytes: usize, rows: usize) -> Self {
+        Self {
+            row_bytes,
+            rows,
+            planes: 1,
+        }
+    }
+
+    /// The rows of one plane.
+    pub fn height(self) -> usize {
+        self.rows / self.planes
+    }
+
+    /// How far from the start of `end` a row starts.
+    fn offset(self, end: End, row: usize) -> Option<usize> {
+        let rows_before = (row / self.height()).checked_mul(end.height)?;
+        rows_before
+            .checked_add(row % self.height())?
+            .checked_mul(end.pitch)
+    }
+
     pub fn is_empty(self) -> bool {
         self.row_bytes == 0 || self.rows == 0
     }
 
     /// The distance from the first byte to just past the last.
-    fn span(self, pitch: usize) -> Outcome<usize> {
+    fn span(self, end: End) -> Outcome<usize> {
         require(!self.is_empty(), INVALID_VALUE)?;
         require(
-            self.rows == 1 || (self.row_bytes..=MAX_PITCH).contains(&pitch),
+            self.rows == 1 || (self.row_bytes..=MAX_PITCH).contains(&end.pitch),
             INVALID_VALUE,
         )?;
-        let last_row = (self.rows - 1).checked_mul(pitch);
-        last_row
+        require(
+            self.planes == 1 || end.height >= self.height(),
+            INVALID_VALUE,
+        )?;
+        self.offset(end, self.rows - 1)
             .and_then(|start| start.checked_add(self.row_bytes))
             .ok_or(INVALID_VALUE)
     }
@@ -83,12 +113,13 @@ impl Extent {
 pub struct Region {
     pub end: End,
     pub place: Place,
+    extent: Extent,
     span: usize,
 }
 
 impl Region {
     fn new(memory: &Memory, end: End, extent: Extent) -> Outcome<Self> {
-        let span = extent.span(end.pitch)?;
+        let span = extent.span(end)?;
         require(end.address != 0, INVALID_VALUE)?;
         let place = if end.declared != Declared::Device && memory.find(end.address, 1).is_none() {
             Place::Pageable
@@ -99,7 +130,12 @@ impl Region {
                 _ => Place::Device(allocation.device),
             }
         };
-        Ok(Self { end, place, span })
+        Ok(Self {
+            end,
+            place,
+            extent,
+            span,
+        })
     }
 
     fn check_live(&self, memory: &Memory, work: &str) -> Outcome {
@@ -111,13 +147,15 @@ impl Region {
         Err(violation(ILLEGAL_ADDRESS, cause))
     }
 
-    fn rows(self, extent: Extent) -> impl Iterator<Item = Range<u64>> {
+    fn rows(self) -> impl Iterator<Item = Range<u64>> {
+        let extent = self.extent;
         let starts = (0..extent.rows).map(move |index| self.row(index).addr() as u64);
         starts.map(move |start| start..start + extent.row_bytes as u64)
     }
 
     fn row(&self, index: usize) -> *mut u8 {
-        (self.end.address + index * self.end.pitch) as *mut u8
+        let offset = self.extent.offset(self.end, index);
+        (self.end.address + offset.expect("the last row is in range")) as *mut u8
     }
 }
 
@@ -150,12 +188,14 @@ impl Transfer {
     }
 
     pub fn footprint(&self) -> Footprint {
-        let [read, written] = [self.source, self.destination].map(|it| it.rows(self.extent));
+        let [read, written] = [self.source, self.destination].map(|it| it.rows());
         Footprint::of_transfer("a copy", read, written)
     }
 
     fn stage(&mut self) {
-        let Extent { row_bytes, rows } = self.extent;
+        let Extent {
+            row_bytes, rows, ..
+        } = self.extent;
         let mut staged = vec![0; row_bytes * rows].into_boxed_slice();
         for (index, row) in staged.chunks_exact_mut(row_bytes).enumerate() {
             // SAFETY: the caller of `new` vouched for a pageable source.
@@ -171,7 +211,9 @@ impl Transfer {
         self.source.check_live(memory, "a copy's source")?;
         self.destination
             .check_live(memory, "a copy's destination")?;
-        let Extent { row_bytes, rows } = self.extent;
+        let Extent {
+            row_bytes, rows, ..
+        } = self.extent;
         for index in 0..rows {
             let from = match &self.staged {
                 Some(staged) => staged[index * row_bytes..].as_ptr(),
@@ -227,7 +269,7 @@ impl Fill {
             INVALID_VALUE,
         )?;
         let row_bytes = width.checked_mul(element_bytes).ok_or(INVALID_VALUE)?;
-        let extent = Extent { row_bytes, rows };
+        let extent = Extent::plane(row_bytes, rows);
         let region = Region::new(
             memory,
             End {
@@ -245,7 +287,7 @@ impl Fill {
     }
 
     pub fn footprint(&self) -> Footprint {
-        Footprint::of_transfer("a fill", [], self.region.rows(self.extent))
+        Footprint::of_transfer("a fill", [], self.region.rows())
     }
 
     pub fn run(&self, memory: &Memory) -> Outcome {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
+use std::ptr;
 use std::sync::Arc;
 
 use crate::op::{Builtin, Op, Program, Value, Work};
@@ -102,7 +103,7 @@ impl<'a> Search<'a> {
             if let Some(level) = self
                 .overwritten
                 .last_mut()
-                .filter(|_| only_writes && !leaves_gaps(op))
+                .filter(|_| only_writes && !leaves_gaps(op, span))
             {
                 level.insert(span.address..span.end());
             }
@@ -113,14 +114,21 @@ impl<'a> Search<'a> {
 /// Whether `span`, which `op` writes, is anything but an argument that the kernel may also read.
 fn only_writes(op: &Op, span: &Span) -> bool {
     let mut args = op.kernel().into_iter().flat_map(|call| &call.args);
-    !args.any(|arg| matches!(&arg.0, Value::Memory { span: own, reads: true, .. } if std::ptr::eq(own, span)))
+    !args.any(
+        |arg| matches!(&arg.0, Value::Memory { span: own, reads: true, .. } if ptr::eq(own, span)),
+    ) && !op
+        .pointees()
+        .any(|it| ptr::eq(&it.span, span) && !it.is_output())
 }
 
-/// Whether `op` is a copy that leaves the gaps between its rows as they were.
-fn leaves_gaps(op: &Op) -> bool {
-    let Work::Copy(copy) = &op.work else {
-        return false;
-    };
-    let transfer = copy.transfer();
-    transfer.rows > 1 && transfer.to.pitch != transfer.width
+/// Whether `op` leaves parts of `span`, which it only writes, as they were.
+fn leaves_gaps(op: &Op, span: &Span) -> bool {
+    match &op.work {
+        Work::Copy(copy) => {
+            copy.touches(true).map(|it| it.bytes()).sum::<u64>() < span.bytes as u64
+        }
+        _ => op
+            .pointees()
+            .any(|it| ptr::eq(&it.span, span) && !it.overwrites_all()),
+    }
 }

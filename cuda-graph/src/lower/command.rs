@@ -30,7 +30,7 @@ impl Op {
                 );
             }
             _ if self.form() == Form::Empty => Command::Empty,
-            Work::Copy(copy) => Command::Copy(copy.transfer()),
+            Work::Copy(copy) => Command::Copy(copy.volume()),
             Work::Fill(fill) => Command::fill(
                 fill.to.address,
                 fill.value,

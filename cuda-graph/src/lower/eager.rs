@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Lowered;
 use super::conditions::Handles;
 use crate::error::Result;
-use crate::op::{Op, Program, Work};
+use crate::op::{CopyWork, Op, Pending, Program, Work};
 use crate::optimize::{Planned, Task};
 use crate::raw::{self, ExecFlags};
 use crate::resource::StreamCore;
@@ -27,6 +27,9 @@ pub(crate) fn run(stream: &StreamCore, mut op: Op) -> Result<u64> {
 #[inline(always)]
 fn submit(stream: &StreamCore, op: &mut Op) -> Result<u64> {
     raw::refuse_in_callback()?;
+    if let Work::Pending(Pending::Peer(copy)) = &op.work {
+        return submit_between_devices(stream, copy);
+    }
     op.prepare(&stream.context)?;
     let mut claims = Vec::new();
     op.claims(&mut claims);
@@ -39,6 +42,16 @@ fn submit(stream: &StreamCore, op: &mut Op) -> Result<u64> {
             command.submit(raw)
         })
     })
+}
+
+#[cold]
+fn submit_between_devices(stream: &StreamCore, copy: &CopyWork) -> Result<u64> {
+    copy.check_peer(&stream.context)?;
+    let [from, to] = [&copy.from, &copy.to].map(|it| (&*it.memory.context, it.address));
+    // SAFETY: the copy has been checked, and `run` holds its op until it has finished.
+    stream
+        .timeline
+        .submit(&[], |raw| unsafe { raw.copy_peer(from, to, copy.to.bytes) })
 }
 
 /// Control flow exists only in graphs, so it gets one of its own.

@@ -149,6 +149,7 @@ impl Arg {
             (Value::Large { words: a, len: x }, Value::Large { words: b, len: y }) => {
                 (x == y).then(|| a == b)
             }
+            (Value::Packed(a), Value::Packed(b)) => a.has_value_of(b),
             (Value::Condition(a), Value::Condition(b)) => (a == b).then_some(true),
             _ => None,
         }

@@ -1,9 +1,9 @@
 //! Refuses a bad op before the driver hears of it, since a refused call would break a capture.
 
+use super::copies::CopyWork;
 use super::kernel::check_sizes;
-use super::ranges::rows_of;
-use super::work::{CopyWork, Pending};
-use super::{Builtin, Form, KernelCall, Op, Program, Work};
+use super::work::Pending;
+use super::{Builtin, Form, KernelCall, Op, Program, Value, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::Geometry;
 use crate::resource::{Context, Span};
@@ -13,13 +13,19 @@ impl Op {
     /// Checks the op for `context`, and gives pending work its final form.
     #[inline]
     pub(crate) fn prepare(&mut self, context: &Context) -> Result<()> {
-        let (mut owned, raw) = (Ok(()), &**context.raw());
-        self.own_spans(|span, _| {
-            if !raw.is(&span.memory.context) {
-                owned = context.check_owns("buffer", &span.memory.context);
-            }
-        });
+        let (mut owned, mut is_packed, raw) = (Ok(()), false, &**context.raw());
+        self.own_spans_and(
+            |span, _| {
+                if !raw.is(&span.memory.context) {
+                    owned = context.check_owns("buffer", &span.memory.context);
+                }
+            },
+            || is_packed = true,
+        );
         owned?;
+        if is_packed {
+            self.prepare_packed()?;
+        }
         match &mut self.work {
             Work::Kernel(call) => {
                 check_call(context, call)?;
@@ -31,10 +37,28 @@ impl Op {
         }
     }
 
+    #[cold]
+    fn prepare_packed(&mut self) -> Result<()> {
+        let args = self.kernel().into_iter().flat_map(|call| &call.args);
+        for (number, arg) in (1..).zip(args) {
+            if let Value::Packed(packed) = &arg.0
+                && let Some(problem) = &packed.problem
+            {
+                let message = format_args!("in argument {number}, {problem}");
+                return Err(Error::new(problem.kind(), message));
+            }
+        }
+        // Only an op with extras is searched for claims, which spares ordinary calls that search.
+        if self.pointees().any(|it| it.span.memory.is_guarded()) {
+            self.extras_mut();
+        }
+        Ok(())
+    }
+
     fn prepare_other(&mut self, context: &Context) -> Result<()> {
         match &self.work {
             Work::Pending(pending) => self.work = finish(context, pending)?,
-            Work::Copy(copy) => check_copy(copy)?,
+            Work::Copy(copy) => copy.check()?,
             Work::Record(event) => context.check_owns("event", &event.raw().context)?,
             Work::Host(callback) => {
                 *lock(&callback.label) = self.label.as_deref().map(String::from)
@@ -83,6 +107,10 @@ fn finish(context: &Context, pending: &Pending) -> Result<Work> {
         }))
     };
     match pending {
+        Pending::Peer(_) => Err(Error::unsupported(
+            "a graph has one device, so it cannot hold a copy between two; enqueue the copy on a \
+             stream between launches, and order it with events",
+        )),
         Pending::Invalid(error) => Err(error.clone()),
         Pending::Upload { to, bytes, element } => {
             check_lengths(bytes.len(), to.bytes, *element)?;
@@ -102,7 +130,7 @@ fn finish(context: &Context, pending: &Pending) -> Result<Work> {
     }
 }
 
-fn check_lengths(from: usize, to: usize, element: usize) -> Result<()> {
+pub(super) fn check_lengths(from: usize, to: usize, element: usize) -> Result<()> {
     if from == to {
         return Ok(());
     }
@@ -110,58 +138,6 @@ fn check_lengths(from: usize, to: usize, element: usize) -> Result<()> {
     Err(Error::invalid(format_args!(
         "the source has {from} elements, but the destination has {to}; slice the longer one"
     )))
-}
-
-fn check_copy(copy: &CopyWork) -> Result<()> {
-    let CopyWork {
-        from,
-        to,
-        element,
-        rows,
-    } = copy;
-    match rows.as_deref() {
-        None => check_lengths(from.bytes, to.bytes, *element)?,
-        Some(rows) if rows.count == 0 || rows.width == 0 || *element == 0 => {}
-        Some(rows) => {
-            for (side, span, pitch) in [
-                ("source", from, rows.from_pitch),
-                ("destination", to, rows.to_pitch),
-            ] {
-                let (count, width, len) = (rows.count, rows.width, span.bytes / element);
-                let needed = (count as u128 - 1) * pitch as u128 + width as u128;
-                if pitch < width {
-                    return Err(Error::invalid(format_args!(
-                        "the {side}'s pitch of {pitch} is less than the width of {width}"
-                    )));
-                } else if needed > len as u128 {
-                    let message = format_args!(
-                        "{count} rows need {needed} elements, but the {side} has {len}"
-                    );
-                    return Err(Error::invalid(message));
-                }
-            }
-        }
-    }
-    let transfer = copy.transfer();
-    if transfer.from.on_host && transfer.to.on_host {
-        return Err(Error::invalid(
-            "both sides are pinned memory; lock them and copy on the host",
-        ));
-    }
-    if from.address < to.end() && to.address < from.end() {
-        // Both lists ascend, so one pass finds any overlap.
-        let mut written = rows_of(&transfer, true).peekable();
-        for read in rows_of(&transfer, false) {
-            while written.next_if(|row| row.end <= read.start).is_some() {}
-            if written.peek().is_some_and(|row| row.start < read.end) {
-                return Err(Error::invalid(format_args!(
-                    "the source and the destination overlap in {}",
-                    to.memory
-                )));
-            }
-        }
-    }
-    Ok(())
 }
 
 #[inline]

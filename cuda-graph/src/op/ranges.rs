@@ -2,20 +2,37 @@
 
 use std::sync::Arc;
 
-use super::{Condition, Op, Pending, Value, Work, work::Fill};
+use super::packed::Pointee;
+use super::{Arg, Condition, Op, Pending, Value, Work, work::Fill};
 use crate::order::{Footprints, Touch};
-use crate::raw::Transfer;
 use crate::resource::{Memory, Span};
 
 impl Op {
     /// Visits the memory that this op itself names, each with whether it is written.
     #[inline]
-    pub(crate) fn own_spans<'a>(&'a self, mut visit: impl FnMut(&'a Span, bool)) {
+    pub(crate) fn own_spans<'a>(&'a self, visit: impl FnMut(&'a Span, bool)) {
+        self.own_spans_and(visit, || {});
+    }
+
+    /// Also calls `on_packed` for each packed argument, in the same pass.
+    #[inline]
+    pub(super) fn own_spans_and<'a>(
+        &'a self,
+        mut visit: impl FnMut(&'a Span, bool),
+        mut on_packed: impl FnMut(),
+    ) {
         match &self.work {
             Work::Kernel(call) => {
                 for arg in &call.args {
-                    if let Value::Memory { span, writes, .. } = &arg.0 {
-                        visit(span, *writes);
+                    match &arg.0 {
+                        Value::Memory { span, writes, .. } => visit(span, *writes),
+                        Value::Packed(packed) => {
+                            on_packed();
+                            for it in &packed.pointees {
+                                visit(&it.span, it.writes());
+                            }
+                        }
+                        _ => {}
                     }
                 }
             }
@@ -40,8 +57,13 @@ impl Op {
         match &mut self.work {
             Work::Kernel(call) => {
                 for arg in &mut call.args {
-                    if let Value::Memory { span, .. } = &mut arg.0 {
-                        visit(span);
+                    match &mut arg.0 {
+                        Value::Memory { span, .. } => visit(span),
+                        Value::Packed(packed) => {
+                            let pointees = Arc::make_mut(packed).pointees.iter_mut();
+                            pointees.for_each(|it| visit(&mut it.span));
+                        }
+                        _ => {}
                     }
                 }
             }
@@ -56,34 +78,40 @@ impl Op {
         further.for_each(|it| visit(&mut it.0));
     }
 
+    fn arguments(&self) -> &[Arg] {
+        self.kernel().map_or(&[], |call| &call.args)
+    }
+
+    /// What the pointers in a kernel's packed arguments lead to.
+    pub(crate) fn pointees(&self) -> impl Iterator<Item = &Pointee> {
+        self.arguments().iter().flat_map(Arg::pointees)
+    }
+
     /// The user's conditions that this op itself names, each with whether it sets it.
     pub(crate) fn own_conditions(&self) -> impl Iterator<Item = (Condition, bool)> {
-        let set = self
-            .kernel()
-            .into_iter()
-            .flat_map(|call| &call.args)
-            .filter_map(|arg| arg.location().err());
+        let args = self.arguments().iter();
+        let set = args.filter_map(|arg| arg.location().err());
         let read = self.control().map(|control| (control.condition, false));
         set.map(|condition| (condition, true))
             .chain(read)
             .filter(|(condition, _)| *condition != Condition::ENCLOSING)
     }
 
-    /// Appends what the op, and all inside it, reads and writes.
+    /// Appends what the prepared op, and all inside it, reads and writes.
     pub(crate) fn touches(&self, all: &mut Vec<Touch>) {
         self.walk(&mut |op| {
-            // A 2-D copy does not touch the gaps in its two spans, which come first.
-            let mut skipped = 0;
-            if let Work::Copy(copy) = &op.work {
-                for writes in [false, true] {
-                    add_side(&copy.transfer(), writes, all);
-                }
-                skipped = 2;
+            let whole = |span: &Span, writes| Touch::new(span.address..span.end(), writes);
+            match &op.work {
+                Work::Kernel(call) => call.args.iter().for_each(|arg| match &arg.0 {
+                    Value::Memory { span, writes, .. } => all.push(whole(span, *writes)),
+                    _ => arg.pointees().iter().for_each(|it| it.touches(all)),
+                }),
+                Work::Copy(copy) => all.extend(copy.touches(false).chain(copy.touches(true))),
+                Work::Fill(fill) => all.push(whole(&fill.to, true)),
+                _ => {}
             }
-            op.own_spans(|span, writes| match skipped {
-                0 => all.push(Touch::new(span.address..span.end(), writes)),
-                _ => skipped -= 1,
-            });
+            let declared = op.extras.iter().flat_map(|extras| &extras.spans);
+            all.extend(declared.map(|(span, writes)| whole(span, *writes)));
             op.own_variables(|_, touch| all.push(touch));
             // A condition is ordered like a byte, at an address that no memory has.
             all.extend(op.own_conditions().map(|(condition, writes)| {
@@ -109,9 +137,7 @@ impl Op {
         let mut found: Vec<Arc<Memory>> = Vec::new();
         let args = self.kernel().filter(|_| !self.is_opaque());
         let values = args.into_iter().flat_map(|call| &call.args);
-        // A packed struct can have a pointer at any offset.
-        let words = values.flat_map(|arg| arg.value_bytes().windows(size_of::<u64>()));
-        for address in words.map(bytemuck::pod_read_unaligned::<u64>) {
+        for address in values.flat_map(Arg::loose_words) {
             if Memory::may_be_exposed(address) && !self.declares(address) {
                 // Where one ends and the next begins, it may mean either. If the first is declared,
                 // only the second is in doubt.
@@ -128,21 +154,16 @@ impl Op {
     /// The buffers among a kernel's arguments that its values point into, or just past.
     #[inline]
     pub(crate) fn aliased_arguments(&self) -> impl Iterator<Item = &Span> {
-        let args = self.kernel().map_or(&[][..], |call| &call.args);
-        let words = args
-            .iter()
-            .flat_map(|arg| arg.value_bytes().windows(size_of::<u64>()));
-        words
-            .map(bytemuck::pod_read_unaligned::<u64>)
+        let args = self.arguments();
+        args.iter()
+            .flat_map(Arg::loose_words)
             .flat_map(move |address| {
-                args.iter().filter_map(move |arg| match &arg.0 {
-                    Value::Memory { span, .. }
-                        if (span.address..=span.end()).contains(&address) =>
-                    {
-                        Some(span)
-                    }
+                let plain = args.iter().filter_map(|arg| match &arg.0 {
+                    Value::Memory { span, .. } => Some(span),
                     _ => None,
-                })
+                });
+                let spans = plain.chain(self.pointees().map(|it| &it.span));
+                spans.filter(move |span| (span.address..=span.end()).contains(&address))
             })
     }
 
@@ -151,34 +172,4 @@ impl Op {
         self.own_spans(|span, _| inside |= (span.address..span.end()).contains(&address));
         inside
     }
-}
-
-/// Appends what a copy writes, or what it reads.
-fn add_side(transfer: &Transfer, writes: bool, all: &mut Vec<Touch>) {
-    let side = if writes { transfer.to } else { transfer.from };
-    match (u32::try_from(transfer.width), u32::try_from(side.pitch)) {
-        (Ok(width), Ok(pitch)) => {
-            all.push(Touch::rows(
-                side.address,
-                transfer.rows as u64,
-                width,
-                pitch,
-                writes,
-            ));
-        }
-        // Rows that lie 4 GiB apart are few.
-        _ => all.extend(rows_of(transfer, writes)),
-    }
-}
-
-/// The rows that a copy writes, or those that it reads.
-pub(super) fn rows_of(transfer: &Transfer, writes: bool) -> impl Iterator<Item = Touch> + use<> {
-    let (side, width) = (
-        if writes { transfer.to } else { transfer.from },
-        transfer.width as u64,
-    );
-    (0..transfer.rows).map(move |row| {
-        let start = side.address + (row * side.pitch) as u64;
-        Touch::new(start..start + width, writes)
-    })
 }

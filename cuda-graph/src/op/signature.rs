@@ -3,10 +3,13 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
 
+use super::Atomic;
+use super::packed::Packed;
 use crate::resource::{Buffer, Span};
 
 /// The longest tuple that is a [`Signature`].
@@ -24,7 +27,7 @@ pub struct Out<T>(PhantomData<T>);
 #[derive(Debug)]
 pub struct InOut<T>(PhantomData<T>);
 
-/// An [`In`], [`Out`] or [`InOut`] that may be null. The argument is an `Option<&Buffer<T>>`.
+/// An [`In`], [`Out`], [`InOut`] or [`Atomic`] that may be null. The argument is an `Option<&Buffer<T>>`.
 #[derive(Debug)]
 pub struct Nullable<P>(PhantomData<P>);
 
@@ -89,6 +92,7 @@ pub(crate) enum Value {
         writes: bool,
     },
     Condition(Condition),
+    Packed(Arc<Packed>),
 }
 
 impl Arg {
@@ -156,12 +160,34 @@ impl Arg {
         Self(Value::Condition(condition))
     }
 
+    /// The argument for any parameter that a typed signature could have.
+    ///
+    /// ```
+    /// # use cuda_graph::{Arg, Atomic, Mapped, Out};
+    /// # let ctx = cuda_graph::Context::new(0)?;
+    /// # let (sum, flag) = (ctx.buffer_zeroed::<f32>(1)?, ctx.pinned_zeroed::<u32>(1)?);
+    /// let arguments = vec![Arg::of::<Atomic<f32>>(&sum), Arg::of::<Mapped<Out<u32>>>(&flag)];
+    /// # Ok::<(), cuda_graph::Error>(())
+    /// ```
+    pub fn of<P: Param>(value: P::Arg<'_>) -> Self {
+        P::arg(value)
+    }
+
     #[inline]
     pub(crate) fn size(&self) -> usize {
         match &self.0 {
             Value::Small { len, .. } => usize::from(*len),
-            Value::Large { len, .. } => *len,
-            _ => size_of::<u64>(),
+            Value::Memory { .. } => size_of::<u64>(),
+            _ => self.rare_size(),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn rare_size(&self) -> usize {
+        match &self.0 {
+            Value::Condition(_) => size_of::<u64>(),
+            _ => self.value_bytes().len(),
         }
     }
 
@@ -171,6 +197,7 @@ impl Arg {
         match &self.0 {
             Value::Small { words, len } => &bytemuck::cast_slice(words)[..usize::from(*len)],
             Value::Large { words, len } => &bytemuck::cast_slice(words)[..*len],
+            Value::Packed(packed) => &packed.bytes,
             _ => &[],
         }
     }
@@ -178,7 +205,7 @@ impl Arg {
     /// Where the driver finds the value. A condition has none until it is lowered.
     #[inline(always)]
     pub(crate) fn location(&self) -> Result<*const c_void, Condition> {
-        // With all four cases in one place this would be a jump through a table, which is slower.
+        // With all cases in one place this would be a jump through a table, which is slower.
         match &self.0 {
             Value::Small { words, .. } => Ok(words.as_ptr().cast()),
             Value::Memory { span, .. } => Ok((&raw const span.address).cast()),
@@ -191,6 +218,7 @@ impl Arg {
     fn rare_location(&self) -> Result<*const c_void, Condition> {
         match &self.0 {
             Value::Large { words, .. } => Ok(words.as_ptr().cast()),
+            Value::Packed(packed) => Ok(packed.bytes.as_ptr().cast()),
             Value::Condition(condition) => Err(*condition),
             _ => self.location(),
         }
@@ -200,7 +228,7 @@ impl Arg {
 impl fmt::Debug for Arg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Value::Small { .. } | Value::Large { .. } => {
+            Value::Small { .. } | Value::Large { .. } | Value::Packed(_) => {
                 write!(f, "Bytes({:02x?})", self.value_bytes())
             }
             Value::Memory { span, writes, .. } => {
@@ -217,18 +245,32 @@ impl fmt::Debug for Arg {
     }
 }
 
-mod sealed {
+pub(super) mod sealed {
     pub trait Param {}
     pub trait Signature {}
+
+    pub trait Tuple {
+        /// The size and the alignment of each.
+        const FIELDS: &'static [(usize, usize)];
+    }
+
+    pub trait Access {
+        const MODE: crate::op::packed::Mode;
+    }
 }
 
-/// A kernel parameter: [`In`], [`Out`], [`InOut`], [`Nullable`], [`Condition`], or any [`Pod`] value.
+/// A kernel parameter: any [`Pod`] value, [`In`], [`Out`], [`InOut`], [`Atomic`], [`Nullable`],
+/// [`Strided`](crate::Strided), [`Mapped`](crate::Mapped), [`Tiled`](crate::Tiled),
+/// [`Struct`](crate::Struct) or [`Condition`].
 pub trait Param: sealed::Param {
     /// What the caller passes.
     type Arg<'a>;
 
     #[doc(hidden)]
     const SIZE: usize = size_of::<u64>();
+
+    #[doc(hidden)]
+    const ALIGN: usize = align_of::<u64>();
 
     #[doc(hidden)]
     fn arg(value: Self::Arg<'_>) -> Arg;
@@ -239,6 +281,7 @@ impl<T: Pod> sealed::Param for T {}
 impl<T: Pod> Param for T {
     type Arg<'a> = T;
     const SIZE: usize = size_of::<T>();
+    const ALIGN: usize = align_of::<T>();
 
     fn arg(value: T) -> Arg {
         Arg::value(value)
@@ -279,7 +322,7 @@ macro_rules! pointer_params {
     )*};
 }
 
-pointer_params!(In => read, Out => overwrite, InOut => write);
+pointer_params!(In => read, Out => overwrite, InOut => write, Atomic => accumulate);
 
 /// A kernel's parameters: a tuple of up to 24 [`Param`]s, or [`Dynamic`].
 pub trait Signature: sealed::Signature {
@@ -307,6 +350,10 @@ impl Signature for Dynamic {
 macro_rules! tuple_signatures {
     (@one $($param:ident $value:ident)*) => {
         impl<$($param: Param),*> sealed::Signature for ($($param,)*) {}
+
+        impl<$($param: Param),*> sealed::Tuple for ($($param,)*) {
+            const FIELDS: &'static [(usize, usize)] = &[$(($param::SIZE, $param::ALIGN)),*];
+        }
 
         impl<$($param: Param),*> Signature for ($($param,)*) {
             type Args<'a> = ($($param::Arg<'a>,)*);

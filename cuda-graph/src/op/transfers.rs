@@ -62,7 +62,7 @@ impl Op {
             flat: true,
         };
         match &self.work {
-            Work::Copy(copy) if self.form() == on_device => Some(copy.transfer().width),
+            Work::Copy(copy) if self.form() == on_device => Some(copy.volume().plane.width),
             _ => self.fill_bytes(),
         }
     }

@@ -7,9 +7,9 @@ use std::{fmt, mem};
 use bytemuck::Pod;
 
 use super::callback::Callback;
-use super::work::{CopyWork, Fill, Pending};
+use super::work::{Fill, Pending};
 use super::{OpId, Work};
-use crate::resource::{Buffer, Event, Span, Storage};
+use crate::resource::{Buffer, Event, Span};
 
 /// One piece of GPU work, as plain data: what to run, a label, and the bytes that it reads and
 /// writes. It keeps alive all that it uses.
@@ -39,7 +39,7 @@ pub struct Op {
     pub(crate) extras: Option<Box<Extras>>,
 }
 
-/// What few ops have.
+/// What few ops have. A kernel call that uses pinned memory has it once it is prepared, if only empty.
 #[derive(Clone, Default)]
 pub(crate) struct Extras {
     /// Further ranges, each with whether it is written.
@@ -54,13 +54,13 @@ pub(crate) struct Extras {
 pub enum OpKind {
     /// [`Kernel::call`](crate::Kernel::call).
     Kernel,
-    /// [`Op::copy`] or [`Op::copy_2d`].
+    /// [`Op::copy`], or one of its kin.
     Copy,
     /// [`Op::fill`].
     Fill,
     /// [`Op::upload`].
     Upload,
-    /// [`Op::host`].
+    /// [`Op::host`] or [`Op::host_with`].
     Host,
     /// [`Op::record`].
     Record,
@@ -100,37 +100,6 @@ impl fmt::Display for OpKind {
     }
 }
 
-/// The shape of a 2-D copy, in elements: see [`Op::copy_2d`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use]
-pub struct Rows {
-    pub(crate) count: usize,
-    pub(crate) width: usize,
-    pub(crate) from_pitch: usize,
-    pub(crate) to_pitch: usize,
-}
-
-impl Rows {
-    /// `count` rows of `width` elements, with no gaps on either side.
-    pub fn new(count: usize, width: usize) -> Self {
-        Self {
-            count,
-            width,
-            from_pitch: width,
-            to_pitch: width,
-        }
-    }
-
-    /// Sets the distance from the start of one row to the next, in the source and the destination.
-    pub fn pitches(self, from: usize, to: usize) -> Self {
-        Self {
-            from_pitch: from,
-            to_pitch: to,
-            ..self
-        }
-    }
-}
-
 impl Op {
     #[inline]
     pub(crate) fn new(kind: OpKind, work: Work) -> Self {
@@ -141,42 +110,6 @@ impl Op {
             label: None,
             extras: None,
         }
-    }
-
-    /// Copies all of `from` to `to`. They must be of one length, must not overlap, and must not both
-    /// be pinned.
-    #[doc(
-        alias = "cuMemcpyAsync",
-        alias = "cuMemcpyDtoDAsync",
-        alias = "cuMemcpyDtoHAsync"
-    )]
-    pub fn copy<T: Pod>(from: &impl Storage<T>, to: &impl Storage<T>) -> Self {
-        Self::copy_spans(from.span().clone(), to.span().clone(), size_of::<T>(), None)
-    }
-
-    /// Copies rows that start at the first element of `from` and of `to`.
-    ///
-    /// Only the rows count as read and written, not the gaps between them, for up to 65,536 rows.
-    #[doc(alias = "cuMemcpy2DAsync")]
-    pub fn copy_2d<T: Pod>(from: &impl Storage<T>, to: &impl Storage<T>, rows: Rows) -> Self {
-        Self::copy_spans(
-            from.span().clone(),
-            to.span().clone(),
-            size_of::<T>(),
-            Some(rows),
-        )
-    }
-
-    pub(crate) fn copy_spans(from: Span, to: Span, element: usize, rows: Option<Rows>) -> Self {
-        Self::new(
-            OpKind::Copy,
-            Work::Copy(CopyWork {
-                from,
-                to,
-                element,
-                rows: rows.map(Box::new),
-            }),
-        )
     }
 
     /// Sets every element of `to` to `value`.
@@ -317,7 +250,7 @@ impl Op {
         }
     }
 
-    fn extras_mut(&mut self) -> &mut Extras {
+    pub(super) fn extras_mut(&mut self) -> &mut Extras {
         self.extras.get_or_insert_default()
     }
 

@@ -5,9 +5,11 @@ use std::iter;
 use std::sync::{Arc, Mutex};
 
 use super::callback::Callback;
-use super::{Arg, Condition, Launch, Op, Program, Rows, Value};
+use super::copies::CopyWork;
+use super::packed::Pointee;
+use super::{Arg, Condition, Launch, Op, Program, Value};
 use crate::error::Error;
-use crate::raw::{Branching, Cluster, Endpoint, Owner, RawGraph, Transfer};
+use crate::raw::{Branching, Cluster, Owner, RawGraph};
 use crate::resource::{Event, Function, Span};
 use crate::timeline::{Claim, Timeline};
 
@@ -39,6 +41,8 @@ pub(crate) enum Pending {
         to: Span,
         pattern: Box<[u8]>,
     },
+    /// A copy between two contexts, which stays pending: no graph can hold it.
+    Peer(Box<CopyWork>),
     Invalid(Error),
 }
 
@@ -63,48 +67,11 @@ impl KernelCall {
     pub(crate) fn hand_to(self, timeline: &Timeline, number: u64) {
         let memory = self.args.into_iter().filter_map(|arg| match arg.0 {
             Value::Memory { span, .. } => Some(span.memory as Arc<dyn Send + Sync>),
+            Value::Packed(packed) => Some(packed as Arc<dyn Send + Sync>),
             _ => None,
         });
         let function = self.function as Arc<dyn Send + Sync>;
         timeline.hold_shared(number, iter::once(function).chain(memory));
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct CopyWork {
-    pub(crate) from: Span,
-    pub(crate) to: Span,
-    pub(crate) element: usize,
-    pub(crate) rows: Option<Box<Rows>>,
-}
-
-impl CopyWork {
-    /// The copy in bytes. It must have been checked.
-    pub(crate) fn transfer(&self) -> Transfer {
-        let bytes = |elements: usize| elements.saturating_mul(self.element);
-        let (mut width, mut rows, from_pitch, to_pitch) = match self.rows.as_deref() {
-            Some(rows) => (
-                bytes(rows.width),
-                rows.count,
-                bytes(rows.from_pitch),
-                bytes(rows.to_pitch),
-            ),
-            None => (self.to.bytes, 1, self.to.bytes, self.to.bytes),
-        };
-        if width == 0 || rows == 0 || (width == from_pitch && width == to_pitch) {
-            (width, rows) = (width * rows, 1);
-        }
-        let side = |span: &Span, pitch| Endpoint {
-            address: span.address,
-            pitch,
-            on_host: span.memory.is_on_host(),
-        };
-        Transfer {
-            from: side(&self.from, from_pitch),
-            to: side(&self.to, to_pitch),
-            width,
-            rows,
-        }
     }
 }
 
@@ -240,14 +207,7 @@ impl Op {
     pub(crate) fn form(&self) -> Form {
         match &self.work {
             Work::Kernel(call) if !call.launch.is_empty => Form::Kernel,
-            Work::Copy(copy) => match copy.transfer() {
-                Transfer { width: 0, .. } => Form::Empty,
-                Transfer { from, to, rows, .. } => Form::Copy {
-                    from_host: from.on_host,
-                    to_host: to.on_host,
-                    flat: rows == 1,
-                },
-            },
+            Work::Copy(copy) => copy.form(),
             Work::Fill(fill) if fill.to.bytes > 0 => Form::Fill,
             Work::Host(_) => Form::Host,
             Work::Record(_) => Form::Record,
@@ -322,11 +282,11 @@ impl Op {
         self.extras.as_ref().is_some_and(|extras| extras.opaque)
     }
 
-    /// Whether the op is opaque, or has ranges besides those of its work.
+    /// Whether the op is opaque, or has ranges that no pointer among its arguments leads to.
     pub(crate) fn declares_more(&self) -> bool {
-        self.extras
-            .as_ref()
-            .is_some_and(|it| it.opaque || !it.spans.is_empty())
+        let extras = self.extras.as_ref();
+        extras.is_some_and(|it| it.opaque || !it.spans.is_empty())
+            || self.pointees().any(Pointee::is_tensor_map)
     }
 
     /// Whether the op is a kernel with a priority of its own.
@@ -355,24 +315,22 @@ impl Op {
     /// Appends what must have a say each time that the op is submitted.
     #[inline]
     pub(crate) fn claims(&self, all: &mut Vec<Arc<dyn Claim>>) {
-        if self.kernel().is_some() {
+        if self.kernel().is_some() && self.extras.is_none() {
             return;
         }
-        self.walk(&mut |op| match &op.work {
-            Work::Host(callback) => all.push(callback.clone()),
-            Work::Record(event) => all.push(event.as_claim()),
-            _ => {
-                all.extend(
-                    op.bodies()
-                        .iter()
-                        .filter_map(|it| Some(it.guard.clone()? as _)),
-                );
-                op.own_spans(|span, _| {
-                    if span.memory.is_guarded() {
-                        all.push(span.memory.clone());
-                    }
-                })
+        self.walk(&mut |op| {
+            match &op.work {
+                Work::Host(callback) => all.push(callback.clone()),
+                Work::Record(event) => all.push(event.as_claim()),
+                _ => {}
             }
+            let bodies = op.bodies().iter();
+            all.extend(bodies.filter_map(|it| Some(it.guard.clone()? as _)));
+            op.own_spans(|span, _| {
+                if span.memory.is_guarded() {
+                    all.push(span.memory.clone());
+                }
+            })
         });
     }
 }

@@ -9,7 +9,7 @@ use cuda_graph_ptx::analysis::Source;
 use super::written::Written;
 use super::{FullEdgeReason, OptimizeOptions};
 use crate::error::Result;
-use crate::op::{Builtin, KernelCall, Op, Program, Transfers, Value};
+use crate::op::{Builtin, KernelCall, Op, Program, Transfers};
 use crate::order::Touch;
 use crate::raw::Device;
 use crate::resource::{Context, Function, Span};
@@ -129,10 +129,18 @@ impl<'a> Facts<'a> {
             .get(&Arc::as_ptr(&call.function))
             .map_or(&[][..], |it| &it.variables);
         let holds = |source: &Source| match *source {
-            Source::Parameter { index, .. } => match call.args.get(index).map(|arg| &arg.0) {
-                Some(Value::Memory { span, .. }) => test(&[&[whole(span)], &declared[..]].concat()),
-                _ => test(&behind_values),
-            },
+            Source::Parameter { index, offset } => {
+                let arg = call.args.get(index);
+                match arg.and_then(|arg| arg.span_at(offset as usize)) {
+                    Some(span) => test(&[&[whole(span)], &declared[..]].concat()),
+                    // The word may be part of a pointer that is not aligned, or of a tensor map.
+                    None => {
+                        let near = arg.iter().flat_map(|arg| arg.pointees());
+                        let near = Vec::from_iter(near.map(|it| whole(&it.span)));
+                        test(&[&near[..], &behind_values[..]].concat())
+                    }
+                }
+            }
             Source::Variable(id) => test(
                 variables
                     .iter()

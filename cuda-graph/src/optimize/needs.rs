@@ -30,7 +30,9 @@ impl Needs {
         for &index in &outline.ops[..outline.work] {
             let op = program.op(index as usize);
             facts.touches(op, &mut touches);
-            footprints.push(touches.drain(..), facts.is_barrier(op));
+            // Atomics keep their recorded order, since a sum of floats depends on it.
+            let in_order = touches.drain(..).map(|it| it.used(it.writes, false));
+            footprints.push(in_order, facts.is_barrier(op));
             let earlier = program.requested.preds(index as usize).iter();
             let earlier = earlier.filter_map(|&it| outline.task_of(it as usize));
             requested.push(earlier.filter(|&it| it < outline.work).map(|it| it as u32));

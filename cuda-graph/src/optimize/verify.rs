@@ -9,7 +9,7 @@ use super::needs::Needs;
 use super::plan::{Generated, Task, Tasks};
 use super::{Facts, OptimizeOptions, Plan, Planned, compile, links};
 use crate::error::Result;
-use crate::op::{Op, Program};
+use crate::op::{Arg, Op, Program};
 use crate::order::{self, Dag, Footprints, Territory, Touch};
 use crate::resource::{Context, Span};
 
@@ -129,8 +129,13 @@ fn same_arguments(old: &Op, new: &Op) -> bool {
         .zip(new.kernel())
         .flat_map(|(a, b)| a.args.iter().zip(&b.args));
     let bounds = |span: &Span| (span.address, span.bytes);
-    pairs.all(|(a, b)| a.value_bytes().is_empty() == b.value_bytes().is_empty())
-        && (old.aliased_arguments().map(bounds)).eq(new.aliased_arguments().map(bounds))
+    let pointers = |arg: &Arg| {
+        let all = arg.pointees().iter();
+        Vec::from_iter(all.map(|it| (it.field.clone(), bounds(&it.span))))
+    };
+    pairs.all(|(a, b)| {
+        a.value_bytes().is_empty() == b.value_bytes().is_empty() && pointers(a) == pointers(b)
+    }) && (old.aliased_arguments().map(bounds)).eq(new.aliased_arguments().map(bounds))
 }
 
 fn make_runnable(planned: Planned<'_>, task: Task, facts: &Facts<'_>) -> Verdict {

@@ -11,6 +11,8 @@ pub(crate) struct Touch {
     pub(crate) start: u64,
     pub(crate) end: u64,
     pub(crate) writes: bool,
+    /// It writes, but only atomically, and so has no conflict with another that does.
+    pub(super) is_atomic: bool,
     /// If this is not 0, the touch is strided: of each `pitch` bytes, it has the first `width`.
     pub(super) pitch: u32,
     pub(super) width: u32,
@@ -22,6 +24,7 @@ impl Touch {
             start: range.start,
             end: range.end,
             writes,
+            is_atomic: false,
             pitch: 0,
             width: 0,
         }
@@ -41,6 +44,30 @@ impl Touch {
         }
     }
 
+    /// Like [`Self::rows`], for any width and pitch. Rows that lie 4 GiB apart are few.
+    pub(crate) fn any_rows(
+        start: u64,
+        count: u64,
+        [width, pitch]: [u64; 2],
+        writes: bool,
+    ) -> impl Iterator<Item = Self> {
+        let narrow = u32::try_from(width).ok().zip(u32::try_from(pitch).ok());
+        let strided = narrow.map(|(width, pitch)| Self::rows(start, count, width, pitch, writes));
+        let starts =
+            (0..if narrow.is_some() { 0 } else { count }).map(move |it| start + it * pitch);
+        let rows = starts.map(move |start| Self::new(start..start + width, writes));
+        strided.into_iter().chain(rows)
+    }
+
+    /// The same bytes, touched in another way.
+    pub(crate) fn used(self, writes: bool, is_atomic: bool) -> Self {
+        Self {
+            writes,
+            is_atomic: writes && is_atomic,
+            ..self
+        }
+    }
+
     /// How many bytes it touches.
     pub(crate) fn bytes(&self) -> u64 {
         let extent = self.end - self.start;
@@ -54,9 +81,12 @@ impl Touch {
         self.pitch > 0
     }
 
-    /// Whether the two, which are not strided, share a byte that at least one of them writes.
+    /// Whether the two, which are not strided, share a byte that at least one of them writes, and
+    /// not both atomically.
     fn conflicts_with(&self, other: &Self) -> bool {
-        (self.writes || other.writes) && self.start.max(other.start) < self.end.min(other.end)
+        (self.writes || other.writes)
+            && !(self.is_atomic && other.is_atomic)
+            && self.start.max(other.start) < self.end.min(other.end)
     }
 }
 
@@ -143,13 +173,13 @@ impl Footprints {
     }
 }
 
-/// Goes up the addresses, and keeps each side's read and write that reach furthest.
+/// Goes up the addresses, and keeps each side's read, write and atomic that reach furthest.
 fn sweep_for_conflict(sides: [&[Touch]; 2]) -> Option<(Touch, Touch)> {
     let mut all: Vec<(usize, Touch)> = (0..2)
         .flat_map(|side| sides[side].iter().map(move |&touch| (side, touch)))
         .collect();
     all.sort_unstable_by_key(|(_, touch)| touch.start);
-    let mut furthest = [[None::<Touch>; 2]; 2];
+    let mut furthest = [[None::<Touch>; 3]; 2];
     for (side, touch) in all {
         let mut others = furthest[1 - side].into_iter().flatten();
         if let Some(other) = others.find(|other| other.conflicts_with(&touch)) {
@@ -159,7 +189,7 @@ fn sweep_for_conflict(sides: [&[Touch]; 2]) -> Option<(Touch, Touch)> {
                 (other, touch)
             });
         }
-        let own = &mut furthest[side][usize::from(touch.writes)];
+        let own = &mut furthest[side][usize::from(touch.writes) + usize::from(touch.is_atomic)];
         if own.is_none_or(|own| own.end < touch.end) {
             *own = Some(touch);
         }

@@ -48,8 +48,10 @@ impl Hazards {
     /// Barrier flags play no part.
     pub(super) fn find(ops: &Footprints, requested: &Dag, run: Range<usize>) -> Self {
         let (spans, cell_count) = split_into_cells(ops.touches_of(run.clone()));
+        let has_atomics = ops.touches_of(run.clone()).iter().any(|it| it.is_atomic);
+        let layer = |span: &Span, layer: u32| span.shifted(layer * narrow(cell_count));
         let mut tracker = Tracker {
-            nodes: vec![Node::UNTOUCHED; 2 * cell_count],
+            nodes: vec![Node::UNTOUCHED; if has_atomics { 6 } else { 2 } * cell_count],
             op_count: run.len(),
             needs: Vec::with_capacity(run.len()),
             unions: Vec::new(),
@@ -64,9 +66,18 @@ impl Hazards {
             spans = rest;
             let contested = || touches.iter().zip(own).filter(|(_, span)| span.matters());
 
+            // Neither a read nor an atomic stands for the others of its kind, as a write does. So
+            // both count as reads, and each kind also has a layer of cells where the other finds it.
+            let overwrites = |touch: &Touch| touch.writes && !touch.is_atomic;
+            let is_layered = |touch: &Touch| has_atomics && !overwrites(touch);
+
             // All questions come before any record, so that an op never needs itself.
             for (touch, span) in contested() {
-                tracker.ask(span.tree, span.cells, touch.writes);
+                tracker.ask(span.tree, span.cells, overwrites(touch));
+                if is_layered(touch) {
+                    let others = layer(span, 1 + u32::from(!touch.is_atomic));
+                    tracker.ask(others.tree, others.cells, true);
+                }
             }
             let asked_for = requested.preds(op).iter();
             let within = asked_for.filter_map(|pred| pred.checked_sub(base));
@@ -76,7 +87,11 @@ impl Hazards {
             need_ends.push(narrow(tracker.needs.len()));
             union_ends.push(narrow(tracker.unions.len()));
             for (touch, span) in contested() {
-                tracker.record(span.tree, span.cells, touch.writes, narrow(op) - base);
+                tracker.record(span.tree, span.cells, overwrites(touch), narrow(op) - base);
+                if is_layered(touch) {
+                    let own = layer(span, 1 + u32::from(touch.is_atomic));
+                    tracker.record(own.tree, own.cells, false, narrow(op) - base);
+                }
             }
         }
         Self {
@@ -166,6 +181,14 @@ struct Span {
 }
 
 impl Span {
+    fn shifted(&self, by: u32) -> Self {
+        let [tree, cells] = [self.tree, self.cells].map(|it| Cells {
+            start: it.start + by,
+            end: it.end + by,
+        });
+        Self { tree, cells }
+    }
+
     fn matters(&self) -> bool {
         self.cells.start < self.cells.end
     }

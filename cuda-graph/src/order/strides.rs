@@ -53,7 +53,7 @@ impl Repeats {
                     Some(repeat) => start += ((repeat.end - row.end) / pitch + 1) * pitch,
                     None => {
                         start += pitch;
-                        return Some(Touch::new(row, touch.writes));
+                        return Some(Touch::new(row, false).used(touch.writes, touch.is_atomic));
                     }
                 }
             }

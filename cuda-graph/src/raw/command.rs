@@ -4,9 +4,9 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Mutex;
 
-use cuda_graph_sys::{self as sys, CUlaunchAttributeID as AttributeId, CUmemorytype};
+use cuda_graph_sys::{self as sys, CUlaunchAttributeID as AttributeId};
 
-use super::{RawEvent, RawFunction, RawGraph, RawStream, call};
+use super::{RawEvent, RawFunction, RawGraph, RawStream, Volume, call};
 use crate::error::{Error, Result};
 
 /// The shape and attributes of a launch.
@@ -178,111 +178,10 @@ impl KernelLaunch<'_> {
     }
 }
 
-/// One side of a copy.
-#[derive(Clone, Copy)]
-pub(crate) struct Endpoint {
-    pub(crate) address: u64,
-    pub(crate) pitch: usize,
-    pub(crate) on_host: bool,
-}
-
-impl Endpoint {
-    fn parts(self) -> (CUmemorytype, *mut c_void, u64) {
-        if self.on_host {
-            (
-                CUmemorytype::CU_MEMORYTYPE_HOST,
-                ptr::with_exposed_provenance_mut(self.address as usize),
-                0,
-            )
-        } else {
-            (
-                CUmemorytype::CU_MEMORYTYPE_DEVICE,
-                ptr::null_mut(),
-                self.address,
-            )
-        }
-    }
-}
-
-/// A copy of `rows` rows of `width` bytes. At most one side is on the host.
-pub(crate) struct Transfer {
-    pub(crate) from: Endpoint,
-    pub(crate) to: Endpoint,
-    pub(crate) width: usize,
-    pub(crate) rows: usize,
-}
-
-impl Transfer {
-    pub(super) fn params(&self) -> sys::CUDA_MEMCPY3D {
-        let mut params = sys::CUDA_MEMCPY3D {
-            WidthInBytes: self.width,
-            Height: self.rows,
-            Depth: 1,
-            ..Default::default()
-        };
-        let source;
-        (params.srcMemoryType, source, params.srcDevice) = self.from.parts();
-        (params.dstMemoryType, params.dstHost, params.dstDevice) = self.to.parts();
-        params.srcHost = source;
-        // A single row needs no pitch, and a long one would exceed the driver's limit for it.
-        if self.rows > 1 {
-            (params.srcPitch, params.srcHeight) = (self.from.pitch, self.rows);
-            (params.dstPitch, params.dstHeight) = (self.to.pitch, self.rows);
-        }
-        params
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Command::submit`].
-    unsafe fn submit(&self, stream: sys::CUstream) -> Result<()> {
-        let (all, width) = (self.params(), self.width);
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (self.rows, self.from.on_host, self.to.on_host) {
-                (1, true, _) => call!(cuMemcpyHtoDAsync_v2(
-                    all.dstDevice,
-                    all.srcHost,
-                    width,
-                    stream
-                )),
-                (1, _, true) => call!(cuMemcpyDtoHAsync_v2(
-                    all.dstHost,
-                    all.srcDevice,
-                    width,
-                    stream
-                )),
-                (1, ..) => call!(cuMemcpyDtoDAsync_v2(
-                    all.dstDevice,
-                    all.srcDevice,
-                    width,
-                    stream
-                )),
-                _ => {
-                    let plane = sys::CUDA_MEMCPY2D {
-                        srcMemoryType: all.srcMemoryType,
-                        srcHost: all.srcHost,
-                        srcDevice: all.srcDevice,
-                        srcPitch: all.srcPitch,
-                        dstMemoryType: all.dstMemoryType,
-                        dstHost: all.dstHost,
-                        dstDevice: all.dstDevice,
-                        dstPitch: all.dstPitch,
-                        WidthInBytes: width,
-                        Height: self.rows,
-                        ..Default::default()
-                    };
-                    call!(cuMemcpy2DAsync_v2(&plane, stream))
-                }
-            }
-        }
-    }
-}
-
 pub(crate) enum Command<'a> {
     Empty,
     Kernel(KernelLaunch<'a>),
-    Copy(Transfer),
+    Copy(Volume),
     Fill(sys::CUDA_MEMSET_NODE_PARAMS),
     Host(sys::CUDA_HOST_NODE_PARAMS),
     Record(&'a RawEvent),
@@ -327,7 +226,7 @@ impl<'a> Command<'a> {
             match self {
                 Self::Empty => Ok(()),
                 Self::Kernel(launch) => stream.launch(|| launch.submit(stream)),
-                Self::Copy(transfer) => entered(&|| transfer.submit(handle)),
+                Self::Copy(volume) => entered(&|| volume.submit(handle)),
                 Self::Fill(fill) => entered(&|| match fill.elementSize {
                     1 => call!(cuMemsetD8Async(
                         fill.dst,

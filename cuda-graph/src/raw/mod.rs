@@ -5,6 +5,7 @@ mod callback;
 mod capture;
 mod command;
 mod context;
+mod copy;
 mod device;
 mod event;
 mod exec;
@@ -17,11 +18,13 @@ mod readback;
 mod release;
 mod status;
 mod stream;
+mod tensor_map;
 
 pub(crate) use callback::{HostFunction, in_callback, refuse_in_callback};
 pub(crate) use capture::{CaptureState, RawCapture};
-pub(crate) use command::{Command, Endpoint, Geometry, KernelLaunch, Transfer};
+pub(crate) use command::{Command, Geometry, KernelLaunch};
 pub(crate) use context::{Current, RawContext, RelaxedMode};
+pub(crate) use copy::{Endpoint, Transfer, Volume};
 pub(crate) use device::{Device, device_count};
 pub(crate) use event::RawEvent;
 pub(crate) use exec::{ExecFlags, RawExec};
@@ -34,6 +37,7 @@ pub(crate) use module::RawModule;
 pub(crate) use readback::{KernelNode, KnownMemory, NodeWork};
 pub(crate) use release::{OpenRecording, Owned, Owner, defer, drop_deferred};
 pub(crate) use stream::RawStream;
+pub(crate) use tensor_map::{MAX_RANK, TensorLayout};
 
 /// Calls a driver function, and turns its status into a `Result` that names it.
 macro_rules! call {

@@ -44,3 +44,33 @@ fn a_few_rows_stand_for_a_billion() {
     assert!((0..10).all(|op| ops.flat().touches(op).len() <= 3));
     assert_eq!(races(&ops, &Dag::default(), 1), []);
 }
+
+#[test]
+fn atomics_conflict_with_all_but_each_other() {
+    let mut spared = 0;
+    for seed in 0..300 {
+        let mut rng = Rng::with_seed(seed);
+        let count = rng.usize(2..150);
+        let mut touch = || {
+            let touch = Touch::rows(rng.u64(..60), rng.u64(1..4), rng.u32(1..=6), 8, false);
+            let kind = rng.u8(..12);
+            touch.used(kind > 3, kind > 4)
+        };
+        let ops = program((0..count).map(|_| [touch(), touch()]));
+        let (flat, none) = (ops.flat(), graph((0..count).map(|_| [])));
+        let clash = |a: &Touch, b: &Touch| {
+            let is_alike = (a.writes, a.is_atomic) == (b.writes, b.is_atomic);
+            a.start < b.end && b.start < a.end && (!is_alike || a.writes && !a.is_atomic)
+        };
+        let dag = schedule(&ops, &none, 64).dag;
+        for (first, second) in Closure::of(&dag).unordered() {
+            let (earlier, later) = (flat.touches(first), flat.touches(second));
+            let has_clash = earlier.iter().any(|a| later.iter().any(|b| clash(a, b)));
+            assert!(!has_clash, "seed {seed}");
+            spared += usize::from(conflict(&flat, (first, second)));
+        }
+        assert_eq!(races(&ops, &dag, 1), [], "seed {seed}");
+        assert!(covers(&ops, &none, &dag), "seed {seed}");
+    }
+    assert!(spared > 500, "{spared}");
+}
