@@ -17,3 +17,8 @@ extern "C" __global__ void closed_product(Product it) {
 extern "C" __global__ void closed_advance(unsigned* x, unsigned* out, unsigned n) {
   GRID_STRIDE(i, n) out[i] = 2 * ++x[i];
 }
+
+// out[i] = x[i] * by for i < n.
+extern "C" __global__ void closed_scale(const unsigned* x, long long by, unsigned* out, unsigned n) {
+  GRID_STRIDE(i, n) out[i] = x[i] * by;
+}

@@ -2,12 +2,12 @@
 
 use cuda_graph::engine::{CacheOptions, GraphCache, Step};
 use cuda_graph::{Buffer, Enqueue, ErrorKind, Op, Result, StreamHandle};
-use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{assert_refused, setup};
+use cuda_graph_tests::{cases, host_driver};
 
 use crate::framework::{Framework, Outcome, Tensor, vouched};
 
-fn lifting(it: &Framework, options: CacheOptions) -> Result<GraphCache<u32>> {
+pub fn lifting(it: &Framework, options: CacheOptions) -> Result<GraphCache<u32>> {
     let mut cache = GraphCache::new(
         &it.ctx,
         options.fallback(false).optimize(Default::default()),
@@ -93,35 +93,21 @@ fn all_graphs_share_one_arena_that_grows() -> Outcome {
     Ok(())
 }
 
-fn recording_twice_catches_a_position_on_the_host() -> Outcome {
+fn the_cache_does_not_wait_when_it_has_nothing_to_lift() -> Outcome {
     let it = Framework::new()?;
-    let mut cache = lifting(&it, CacheOptions::new().record_twice(true))?;
-    let (x, out) = (it.tensor(&[1; 8])?, it.tensor(&[0; 8])?);
-    for (key, words) in [
-        (0, "differs in argument 3"),
-        (1, "differs in argument 1"),
-        (2, "ops"),
-    ] {
-        let mut position = 0;
-        let prepared = cache.prepare(&it.stream, &key, 1, |q, _| {
-            position += 1;
-            it.call(q, || match key {
-                0 => it.store(&it.affine(&x, position)?, &out),
-                1 => it.stir(&out, position as usize, 0),
-                _ => (0..position).try_for_each(|_| it.stir(&out, 0, 0)),
-            })
-        });
-        assert_refused(
-            prepared,
-            ErrorKind::InvalidGraph,
-            &["two recordings", words],
-        );
-    }
-    cache.prepare(&it.stream, &3, 1, |q, _| {
-        it.call(q, || it.store(&it.product(&it.affine(&x, 2)?, &x)?, &out))
+    let (mut cache, x) = (
+        lifting(&it, CacheOptions::new())?,
+        it.ctx.buffer_zeroed::<u32>(1)?,
+    );
+    let waits = || {
+        ["cuEventSynchronize", "cuStreamSynchronize"].map(|it| host_driver::call_count(Some(it)))
+    };
+    let before = waits();
+    cache.prepare(&it.stream, &0, 1, |q, _| {
+        q.enqueue(Op::fill(&x, 4)).map(drop)
     })?;
-    cache.launch(&it.stream, &3, 1)?;
-    assert_eq!(it.read(&out)?, [10; 8]);
+    assert_eq!(waits(), before);
+    assert_eq!(it.stream.read(&x)?, [4]);
     Ok(())
 }
 
@@ -199,7 +185,7 @@ cases![
     a_library_regrows_its_workspace_for_a_larger_batch,
     a_weight_that_is_replaced_is_captured_again,
     all_graphs_share_one_arena_that_grows,
-    recording_twice_catches_a_position_on_the_host,
+    the_cache_does_not_wait_when_it_has_nothing_to_lift: HostDriver,
     a_graph_that_cannot_be_lifted_runs_as_it_was_captured,
     an_entrys_own_input_is_written_before_its_launch,
     a_cost_counts_towards_the_cap_and_shows_in_the_list,

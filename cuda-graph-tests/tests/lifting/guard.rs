@@ -1,10 +1,11 @@
 //! The guard against freed memory.
 
-use cuda_graph::{Enqueue, ErrorKind::MemoryFreed, Graph, Op};
+use cuda_graph::ErrorKind::{InvalidGraph, MemoryFreed};
+use cuda_graph::{Enqueue, Graph, Op, Writes};
 use cuda_graph_tests::fixture::assert_refused;
 use cuda_graph_tests::{cases, host_driver};
 
-use crate::framework::{Framework, Outcome, lift, vouched, with_ptx};
+use crate::framework::{Argument, Framework, Outcome, lift, vouched, with_ptx};
 
 fn a_weight_that_is_dropped_and_whose_address_is_reused() -> Outcome {
     let it = Framework::new()?;
@@ -49,9 +50,52 @@ fn memory_that_is_gone_before_lifting_is_refused() -> Outcome {
     drop(x);
     assert_refused(
         lift(graph, &with_ptx()),
-        MemoryFreed,
-        &["argument 1 of kernel `stir`"],
+        InvalidGraph,
+        &["argument 1 of kernel `stir`", "has been freed"],
     );
+    Ok(())
+}
+
+fn a_pageable_pointer_is_not_taken_for_freed_memory() -> Outcome {
+    let (it, on_host) = (Framework::new()?, [0u32]);
+    let address = Argument::Wide(on_host.as_ptr().addr() as u64);
+    let graph =
+        it.record(|| it.launch("stir", 1, &[address, Argument::Word(1), Argument::Word(1)]))?;
+    let words = ["argument 1 of kernel `stir`", "pageable", "pinned"];
+    assert_refused(lift(graph, &with_ptx()), InvalidGraph, &words);
+    Ok(())
+}
+
+fn a_temporary_that_is_used_after_its_free_is_refused() -> Outcome {
+    let it = Framework::new()?;
+    let graph = it.record(|| {
+        let gone = it.pointer(&it.empty(1)?);
+        it.launch("stir", 1, &[gone, Argument::Word(1), Argument::Word(1)])
+    })?;
+    assert_refused(
+        lift(graph, &with_ptx()),
+        MemoryFreed,
+        &["argument 1", "not live"],
+    );
+    Ok(())
+}
+
+fn a_vouched_kernels_memory_that_is_gone_before_lifting_is_named() -> Outcome {
+    let it = Framework::new()?;
+    let x = it.tensor(&[2])?;
+    let graph = it.record(|| it.advance(&x).map(drop))?;
+    drop(x);
+    it.stream.synchronize()?;
+    let listed = with_ptx().vouch("*", Writes::Arguments(vec![1, 2]));
+    let rejected = lift(graph, &listed).expect_err("a listed argument is a pointer");
+    let words = ["argument 1 of kernel `closed_advance`", "freed"];
+    assert_refused(Err::<(), _>(rejected.error().clone()), InvalidGraph, &words);
+
+    let graph = lift(rejected.into_inner(), &with_ptx().vouch("*", Writes::All))?;
+    let [warning] = graph.lift_report().unwrap().warnings() else {
+        panic!("{:?}", graph.lift_report());
+    };
+    assert!(words.iter().all(|it| warning.contains(it)), "{warning}");
     Ok(())
 }
 
@@ -75,5 +119,8 @@ fn a_launch_asks_once_for_each_allocation_or_not_at_all() -> Outcome {
 cases![
     a_weight_that_is_dropped_and_whose_address_is_reused,
     memory_that_is_gone_before_lifting_is_refused: NotUnderSanitizer,
+    a_pageable_pointer_is_not_taken_for_freed_memory: NotUnderSanitizer,
+    a_temporary_that_is_used_after_its_free_is_refused: NotUnderSanitizer,
+    a_vouched_kernels_memory_that_is_gone_before_lifting_is_named: NotUnderSanitizer,
     a_launch_asks_once_for_each_allocation_or_not_at_all: HostDriver,
 ];

@@ -10,6 +10,7 @@ mod random;
 mod refusals;
 mod results;
 mod tables;
+mod twice;
 
 fn main() -> std::process::ExitCode {
     cuda_graph_tests::run([
@@ -21,6 +22,7 @@ fn main() -> std::process::ExitCode {
         guard::cases(),
         audit::cases(),
         cache::cases(),
+        twice::cases(),
         random::cases(),
     ])
 }

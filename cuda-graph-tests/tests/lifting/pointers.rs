@@ -24,7 +24,7 @@ fn a_pointer_that_one_kernel_stores_and_the_next_follows() -> Outcome {
 }
 
 fn a_kernel_with_no_ptx_that_works_in_place_and_has_a_fresh_output() -> Outcome {
-    let both = [Writes::All, Writes::Arguments(&[0, 1])];
+    let both = [Writes::All, Writes::Arguments(vec![1, 2])];
     let vouches = both.map(|writes| vouched().vouch("*_advance", writes));
     for known in vouches.into_iter().chain([vouched()]) {
         let it = Framework::new()?;

@@ -5,10 +5,12 @@ use std::hash::Hash;
 
 use super::table::Entry;
 use super::{GraphCache, invalid};
-use crate::{Buffer, Error, ErrorKind, Graph, Lift, LiftReport, Result, StreamHandle};
+use crate::util::Attempt;
+use crate::{Buffer, Error, ErrorKind, Graph, Lift, LiftReport, Node, Result, StreamHandle};
 
 impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
-    /// [Lifts](Graph::lift) each graph that is captured from now on, after a wait for the stream.
+    /// [Lifts](Graph::lift) each graph that is captured from now on, after a wait for the stream
+    /// if it has work to lift.
     ///
     /// The graphs share one arena. One that needs more gets a larger arena, and the others are then
     /// captured again; [`Lift::arena`] sets its first size. A step whose memory the guard finds
@@ -46,7 +48,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         graph: Graph,
         arena: Option<&Buffer<u8>>,
     ) -> Result<(Graph, Option<Error>)> {
-        let Some(mut known) = self.lift.clone() else {
+        let has_work = |_: &&Lift| graph.nodes().iter().any(Node::is_in_place);
+        let Some(mut known) = self.lift.as_ref().filter(has_work).cloned() else {
             return Ok((graph, None));
         };
         if let Some(arena) = arena.or(self.temporaries.as_ref()) {
@@ -66,19 +69,17 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         }
     }
 
-    /// Refuses a step whose `second` recording differs from its lifted `first`.
+    /// Refuses a step whose `second` recording differs from its `first`, which is lifted by now.
     pub(super) fn check_repeats(
         &self,
         stream: &StreamHandle,
         first: &Graph,
         second: Graph,
     ) -> Result<()> {
-        let Some(first) = first.lift_report() else {
-            return Ok(());
-        };
-        let (second, _) = self.lifted(stream, second, first.arena())?;
-        let none = LiftReport::default();
-        match first.difference(second.lift_report().unwrap_or(&none)) {
+        let arena = first.lift_report().and_then(LiftReport::arena);
+        let (second, _) = self.lifted(stream, second, arena)?;
+        let difference = first.difference(&second);
+        match difference.cannot("compare two recordings, as `record_twice` asks")? {
             None => Ok(()),
             Some(difference) => Err(Error::new(
                 ErrorKind::InvalidGraph,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of};
 
-use super::{Difference, Finding, FindingKind, ReplayReport, audit};
+use super::audit::Audit;
+use super::{Difference, Finding, FindingKind, ReplayReport};
 use crate::error::{Error, Result};
 use crate::exec::InstantiateOptions;
 use crate::graph::{CaptureMode, Graph, Lift, Pointees, Recording, Scope, note_in_place};
@@ -93,14 +94,17 @@ impl<'a> ReplayCheck<'a> {
 
     /// [Lifts](Graph::lift) the graph, and first audits what was [vouched](Lift::vouch) for. With
     /// round 0's input, it runs each such kernel alone, and warns of each allocation that the kernel
-    /// changes though it is taken to read it.
+    /// changes though it is taken to read it. A write of the value that was there would not show,
+    /// so the kernel also runs once with zeros in each such allocation, which is then put back.
     ///
-    /// It cannot see a write of the value that was there, or an access outside the arguments.
+    /// It cannot see a write of zeros over zeros, one to pinned memory, or an access outside the
+    /// arguments.
     ///
     /// # Safety
     ///
     /// As for [`Graph::lift`], except that a vouched-for kernel may write more of what its arguments
-    /// point into. Such a graph is not launched, unless the audit misses that.
+    /// point into. Such a graph is not launched, unless the audit misses that. Nothing else uses
+    /// those kernels' memory during the check, and zeros in an input do not send one out of bounds.
     pub unsafe fn lift(mut self, known: &Lift) -> Self {
         self.lift = Some(known.clone());
         self
@@ -174,15 +178,17 @@ impl<'a> ReplayCheck<'a> {
         if report.difference.is_some() || report.warnings.iter().any(is_pageable) {
             return Ok(report);
         }
-        if graph
-            .lift_report()
-            .is_some_and(|it| !it.vouched().is_empty())
-        {
-            run_eagerly(&self.stream, &mut self.before_round, 0)?;
-            let findings = audit::run(&graph, &self.stream)?;
+        let lifting = graph.lift_report();
+        (report.unchecked).extend_from_slice(lifting.map_or(&[], |it| it.warnings()));
+        if lifting.is_some_and(|it| !it.vouched().is_empty()) {
+            if !self.begin_round(0, &pointees, &mut report)? {
+                return Ok(report);
+            }
+            let audit = Audit::run(&graph, &self.stream)?;
             self.restore(&start)?;
-            if !findings.is_empty() {
-                report.warnings.extend(findings);
+            report.unchecked.extend(audit.gaps);
+            if !audit.findings.is_empty() {
+                report.warnings.extend(audit.findings);
                 return Ok(report);
             }
         }
@@ -191,16 +197,9 @@ impl<'a> ReplayCheck<'a> {
             Some(options) => graph.optimize_with(options)?,
             None => graph,
         };
-        let (exec, context) = (graph.instantiate_with(options)?, self.stream.context());
+        let exec = graph.instantiate_with(options)?;
         for (round, expected) in (0..).zip(&eager) {
-            run_eagerly(&self.stream, &mut self.before_round, round)?;
-            self.stream.synchronize()?;
-            context.collect();
-            let freed = pointees.freed(context.raw())?;
-            if !freed.is_empty() {
-                // A launch would fault, or damage whatever lives there now.
-                let finding = |message| Finding::new(FindingKind::FreedMemory, &[], message);
-                report.warnings.extend(freed.iter().map(finding));
+            if !self.begin_round(round, &pointees, &mut report)? {
                 break;
             }
             exec.launch(&self.stream)?;
@@ -212,6 +211,23 @@ impl<'a> ReplayCheck<'a> {
             }
         }
         Ok(report)
+    }
+
+    /// Writes a round's input, and tells whether the graph's memory is still there. If not, a launch
+    /// would fault, or damage whatever lives there now.
+    fn begin_round(
+        &mut self,
+        round: u32,
+        pointees: &Pointees,
+        report: &mut ReplayReport,
+    ) -> Result<bool> {
+        run_eagerly(&self.stream, &mut self.before_round, round)?;
+        self.stream.synchronize()?;
+        self.stream.context().collect();
+        let freed = pointees.freed(self.stream.context().raw())?;
+        let finding = |message| Finding::new(FindingKind::FreedMemory, &[], message);
+        report.warnings.extend(freed.iter().map(finding));
+        Ok(freed.is_empty())
     }
 
     fn capture(&self, step: &mut Step<'_>) -> Result<(Graph, Pointees)> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::LiftReport;
 use super::allocations::{Allocation, Allocations, Life};
+use super::compare::Fingerprint;
 use super::ops::Maker;
 use super::steps::Steps;
 use super::uses::Use;
@@ -34,9 +35,8 @@ pub(super) fn program(
             after.sort_unstable();
             after.dedup();
             let op = maker.op(work, &uses[step])?;
-            report
-                .ops
-                .extend(op.as_ref().map(|_| maker.fingerprint(work, &uses[step])));
+            let fingerprint = |_| Fingerprint::of(work, &uses[step], maker.allocations);
+            report.ops.extend(op.as_ref().map(fingerprint));
             if let Some(op) = op.or_else(|| (after.len() > MOST_DIRECT).then(Op::join)) {
                 body.push(body.next_number(), op, &after, &[]);
                 after = vec![body.len() as u32 - 1];
@@ -60,6 +60,8 @@ pub(super) fn program(
             Ok(op)
         })?,
     };
+    let is_made = |&index: &usize| old.len() == 1 || old.op(index).form() == Form::InPlace;
+    report.made = (0..new.len()).filter(is_made).collect();
     new.priority = old.priority;
     new.branches.companions = old.branches.companions.clone();
     limits::check_size(new.size()).map(|()| new)

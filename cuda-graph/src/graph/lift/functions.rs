@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use cuda_graph_ptx::rewrite::wait::Refusal;
+
 use super::{Kept, Lift};
 use crate::error::Result;
 use crate::raw::{KernelNode, RawFunction};
@@ -31,6 +33,21 @@ impl<'a> Functions<'a> {
             images: (opened.iter().map(|it| (Arc::clone(it), code(Some(it))))).collect(),
             without_ptx: code(None),
             known: HashMap::new(),
+        })
+    }
+
+    /// A warning for each image that may have the PTX of `name`, but cannot be read.
+    pub(super) fn unreadable(&self, name: &str) -> impl Iterator<Item = String> {
+        (1..).zip(&self.images).filter_map(move |(number, (image, _))| {
+            let refusal = image.refusal(name)?;
+            let cure = match refusal {
+                Refusal::NoPtx => {
+                    "; give PTX text or, if the fatbin is compressed, as nvcc makes it by default, \
+                     turn on the `compressed-fatbin` feature"
+                }
+                _ => "",
+            };
+            Some(format!("image {number} of `Lift::ptx` cannot be read: {refusal}{cure}"))
         })
     }
 

@@ -3,12 +3,14 @@
 mod allocations;
 mod arena;
 mod assemble;
+mod compare;
 mod functions;
 mod ops;
 mod options;
 mod report;
 mod steps;
 mod uses;
+mod writes;
 
 pub use options::{Lift, Writes};
 pub use report::LiftReport;
@@ -65,7 +67,8 @@ impl Graph {
     ///
     /// The error hands the graph back. It is `Unsupported` if an allocation outlives the graph, or
     /// the work has a copy of pageable memory, a host callback, an event's node or a conditional.
-    /// It is `MemoryFreed` if a kernel with PTX points at memory that is gone.
+    /// It is `InvalidInput` if `known` has a cubin or lists an argument that is no pointer, and
+    /// `InvalidGraph` if a kernel is known to follow a pointer to pageable or freed memory.
     ///
     /// # Safety
     ///
@@ -125,6 +128,7 @@ impl Graph {
             .zip(&steps.all)
             .map(|(step, it)| reader.read(step, &it.1));
         let uses: Vec<_> = uses.collect::<Result<_>>()?;
+        reader.note_unused_vouches();
         let (allocations, mut report) = (&reader.allocations, reader.report);
         allocations.check_all_freed()?;
         assemble::check_others(old, &steps, allocations)?;

@@ -1,12 +1,10 @@
 //! Turns one step into an op.
 
-use std::hash::{DefaultHasher, Hasher};
 use std::sync::{Arc, Mutex};
 
 use cuda_graph_sys::CUDA_MEMSET_NODE_PARAMS;
 
-use super::allocations::{Allocation, Life};
-use super::report::Fingerprint;
+use super::allocations::Allocation;
 use super::uses::{Pointer, Use, extent};
 use crate::error::Result;
 use crate::op::{
@@ -127,55 +125,5 @@ impl Maker<'_> {
         let mut op = Op::new(OpKind::Foreign, Work::Foreign(Arc::new(work))).label("fill of rows");
         op.extras.get_or_insert_default().spans.push((to, true));
         Ok(op)
-    }
-
-    pub(super) fn fingerprint(&self, work: &NodeWork, found: &Use) -> Fingerprint {
-        let (mut sizes, mut values) =
-            (DefaultHasher::new(), vec![Vec::new(); found.pointers.len()]);
-        let numbers = match work {
-            NodeWork::Kernel(node) => {
-                values = node.arguments.iter().map(|it| it.1.clone()).collect();
-                let it = &node.geometry;
-                let sides = it.grid.iter().chain(&it.block).chain([&it.shared]);
-                sides.map(|&side| side as usize).collect()
-            }
-            NodeWork::Copy(it) => vec![
-                it.width,
-                it.rows,
-                extent(0, it.rows, it.from.pitch),
-                extent(0, it.rows, it.to.pitch),
-            ],
-            NodeWork::Fill(it) => vec![
-                it.width,
-                it.height,
-                extent(0, it.height, it.pitch),
-                it.value as usize,
-            ],
-            _ => Vec::new(),
-        };
-        numbers.into_iter().for_each(|it| sizes.write_usize(it));
-        let mut hashes = vec![sizes.finish()];
-        for (index, mut bytes) in values.into_iter().enumerate() {
-            let mut hash = DefaultHasher::new();
-            for pointer in found.pointers.iter().filter(|it| it.argument == index) {
-                let place = bytes.iter_mut().skip(pointer.offset).take(size_of::<u64>());
-                place.for_each(|byte| *byte = 0);
-                let target = &self.allocations[pointer.allocation];
-                let (step, start) = match target.life {
-                    Life::Temporary(step, _) => (step, target.address),
-                    Life::Older { .. } => (u32::MAX, 0),
-                };
-                hash.write_u32(step);
-                hash.write_u64(pointer.address - start);
-            }
-            if !found.is_vouched || bytes.len() == size_of::<u32>() {
-                hash.write(&bytes);
-            }
-            hashes.push(hash.finish());
-        }
-        Fingerprint {
-            name: found.name(),
-            hashes,
-        }
     }
 }

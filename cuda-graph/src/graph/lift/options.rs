@@ -8,7 +8,7 @@ use crate::resource::{Buffer, Registered};
 type IsConstant = dyn Fn(u64, &[u8]) -> bool + Send + Sync;
 
 /// Which of the memory that a kernel's arguments point into it may write: see [`Lift::vouch`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Writes {
     /// All of it.
@@ -17,8 +17,9 @@ pub enum Writes {
     /// none that is wholly untouched, then all. That fits cuBLAS under a framework that allocates
     /// each op's output, but not a kernel that has a new output and also works in place.
     Fresh,
-    /// What the arguments at these places point into, counted from 0.
-    Arguments(&'static [usize]),
+    /// What these arguments point into. They are counted from 1, as in every message, so the `out`
+    /// of `add(a, b, out)` is `vec![3]`. Lifting refuses a number that cannot be a pointer's.
+    Arguments(Vec<usize>),
 }
 
 /// What [`Graph::lift`](crate::Graph::lift) may assume. All of it is part of that call's promise.
@@ -28,7 +29,7 @@ pub enum Writes {
 #[must_use]
 pub struct Lift {
     pub(super) images: Vec<Arc<Registered>>,
-    vouched: Vec<(String, Writes)>,
+    pub(super) vouched: Vec<(String, Writes)>,
     pub(super) ranges: Vec<Listed>,
     pub(super) is_constant: Option<Arc<IsConstant>>,
     pub(super) no_end_pointers: bool,
@@ -51,7 +52,8 @@ impl Lift {
 
     /// Gives PTX text, or a fatbin that holds some, since the driver cannot tell a function's.
     ///
-    /// A kernel gets the PTX that has its name and its layout of parameters, unless two do.
+    /// A kernel gets the PTX that has its name and its layout of parameters, unless two do. Lifting
+    /// refuses a cubin, and [warns](crate::LiftReport::warnings) of an image that it cannot read.
     pub fn ptx(mut self, image: impl AsRef<[u8]>) -> Self {
         let image = image.as_ref();
         if !self.images.iter().any(|known| *known.image == *image) {
@@ -63,7 +65,8 @@ impl Lift {
     /// Vouches that kernels with no PTX, whose names match `pattern`, touch only the allocations
     /// that their arguments point into, store no pointer, and write no more than `writes`.
     ///
-    /// Names are mangled, and `*` matches any text. Of several matches the last counts.
+    /// Names are mangled, and `*` matches any text. Of several matches the last counts, and a
+    /// pattern that never does is among the report's [warnings](crate::LiftReport::warnings).
     /// [`ReplayCheck::lift`](crate::ReplayCheck::lift) tests what they write.
     pub fn vouch(mut self, pattern: &str, writes: Writes) -> Self {
         self.vouched.push((pattern.into(), writes));
@@ -128,9 +131,9 @@ impl Lift {
         self
     }
 
-    pub(super) fn vouch_for(&self, name: &str) -> Option<Writes> {
-        let mut latest_first = self.vouched.iter().rev();
-        latest_first.find_map(|(pattern, writes)| matches(pattern, name).then_some(*writes))
+    /// The index of the vouch that counts for this name.
+    pub(super) fn vouch_for(&self, name: &str) -> Option<usize> {
+        self.vouched.iter().rposition(|it| matches(&it.0, name))
     }
 }
 

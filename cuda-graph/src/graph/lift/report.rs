@@ -2,26 +2,22 @@
 
 use std::fmt;
 
+use super::compare::Fingerprint;
 use crate::resource::Buffer;
 
 /// What [`Graph::lift`](crate::Graph::lift) made of a graph. `Display` lists all of it.
 #[derive(Clone, Debug, Default)]
 pub struct LiftReport {
     pub(super) ops: Vec<Fingerprint>,
+    /// The indices of the graph's top-level ops that lifting made, in order.
+    pub(super) made: Vec<usize>,
     pub(super) opaque: Vec<String>,
     pub(super) vouched: Vec<String>,
+    pub(super) warnings: Vec<String>,
     pub(super) tables: usize,
     pub(super) arena: Option<Buffer<u8>>,
     pub(super) arena_bytes: usize,
     pub(super) peak_bytes: usize,
-}
-
-/// An op, less the addresses of temporaries.
-#[derive(Clone, Debug)]
-pub(super) struct Fingerprint {
-    pub(super) name: String,
-    /// Of its sizes, and then of each argument. A copy's are its two ends.
-    pub(super) hashes: Vec<u64>,
 }
 
 impl LiftReport {
@@ -39,6 +35,12 @@ impl LiftReport {
     /// The names of the kernels that were taken on the user's [word](crate::Lift::vouch).
     pub fn vouched(&self) -> &[String] {
         &self.vouched
+    }
+
+    /// What may be a mistake, but did not stop lifting: an image that cannot be read, a vouch that
+    /// counted for no kernel, or a vouched-for kernel's argument that looks like a stale pointer.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// How many allocations are [constant tables](crate::Lift::tables).
@@ -61,30 +63,6 @@ impl LiftReport {
     pub fn peak_bytes(&self) -> usize {
         self.peak_bytes
     }
-
-    /// The first way in which the work of two recordings differs, the temporaries' addresses aside.
-    /// A step that differs from itself depends on state on the host, and cannot be replayed.
-    ///
-    /// A library's structs may have padding that is not initialized. So of a vouched-for kernel's
-    /// arguments, only the pointers and those of four bytes are compared.
-    pub fn difference(&self, other: &Self) -> Option<String> {
-        for (index, (ours, theirs)) in self.ops.iter().zip(&other.ops).enumerate() {
-            let (name, mut pairs) = (&ours.name, ours.hashes.iter().zip(&theirs.hashes));
-            return Some(match pairs.position(|(a, b)| a != b) {
-                _ if *name != theirs.name => {
-                    format!(
-                        "op {index} is {name} in one, but {} in the other",
-                        theirs.name
-                    )
-                }
-                None => continue,
-                Some(0) => format!("op {index}, {name}, has other sizes"),
-                Some(at) => format!("op {index}, {name}, differs in argument {at}"),
-            });
-        }
-        let (ours, theirs) = (self.ops(), other.ops());
-        (ours != theirs).then(|| format!("one has {ours} ops, but the other {theirs}"))
-    }
 }
 
 impl fmt::Display for LiftReport {
@@ -100,6 +78,17 @@ impl fmt::Display for LiftReport {
         for name in &self.vouched {
             write!(f, "\nvouched for: `{name}`")?;
         }
-        (self.opaque.iter()).try_for_each(|why| write!(f, "\nopaque: {why}"))
+        for why in &self.opaque {
+            write!(f, "\nopaque: {why}")?;
+        }
+        (self.warnings.iter()).try_for_each(|it| write!(f, "\nwarning: {it}"))
+    }
+}
+
+/// Adds `entry` to one of a report's lists, unless it is there.
+pub(super) fn note(list: &mut Vec<String>, entry: impl fmt::Display) {
+    let entry = entry.to_string();
+    if !list.contains(&entry) {
+        list.push(entry);
     }
 }

@@ -1,22 +1,16 @@
-//! What each step reads and writes.
+//! The allocations that each step points into.
 
-use std::fmt;
 use std::ptr;
 use std::sync::Arc;
 
-use cuda_graph_ptx::analysis::{Accesses, Source};
-
-use super::allocations::{Allocations, Life};
+use super::allocations::Allocations;
 use super::functions::Functions;
-use super::{Lift, LiftReport, Writes};
-use crate::error::{Error, ErrorKind, Result};
+use super::{Lift, LiftReport};
+use crate::error::{Error, Result};
 use crate::raw::{Endpoint, KernelNode, NodeWork, Transfer};
 use crate::resource::Function;
 
-const WORD: usize = size_of::<u64>();
-
-/// A number in here that a kernel reaches memory through is an address, and no offset.
-const SURE_ADDRESSES: std::ops::Range<u64> = 1 << 33..1 << 57;
+pub(super) const WORD: usize = size_of::<u64>();
 
 /// An address in a step.
 #[derive(Clone, Copy)]
@@ -156,58 +150,8 @@ impl Reader<'_> {
         Ok(vec![from, to])
     }
 
-    fn kernel(&mut self, node: &KernelNode) -> Result<Use> {
-        let (function, images) = self.functions.of(node)?;
-        let (name, mut pointers) = (&function.name, self.pointers(node)?);
-        let (mut why_opaque, mut is_vouched) = (None, false);
-        match (function.accesses(), self.known.vouch_for(name)) {
-            (
-                Some(Accesses {
-                    opaque: Some(why), ..
-                }),
-                _,
-            ) => why_opaque = Some(why.to_string()),
-            (Some(accesses), _) => {
-                if apply(accesses, node, name, &mut pointers)? {
-                    why_opaque = Some("it stores a pointer to memory".into());
-                }
-            }
-            (None, Some(writes)) => {
-                self.apply_vouch(writes, &mut pointers);
-                is_vouched = true;
-                note(&mut self.report.vouched, name);
-            }
-            (None, None) if images > 1 => {
-                why_opaque = Some(format!(
-                    "{images} images have its PTX; register only its own"
-                ));
-            }
-            (None, None) => {
-                why_opaque = Some(
-                    "no PTX that can be read has its name and parameters; give that to \
-                     `Lift::ptx`, or use `Lift::vouch`"
-                        .into(),
-                );
-            }
-        }
-        if let Some(why) = &why_opaque {
-            self.refuse_unaligned(node, name)?;
-            pointers.iter_mut().for_each(|it| it.writes = true);
-            note(
-                &mut self.report.opaque,
-                format_args!("kernel `{name}`: {why}"),
-            );
-        }
-        Ok(Use {
-            pointers,
-            function: Some(function),
-            is_opaque: why_opaque.is_some(),
-            is_vouched,
-        })
-    }
-
     /// Each aligned word of the arguments that points into an allocation, or just past one.
-    fn pointers(&mut self, node: &KernelNode) -> Result<Vec<Pointer>> {
+    pub(super) fn pointers(&mut self, node: &KernelNode) -> Result<Vec<Pointer>> {
         let (mut pointers, may_be_end) = (Vec::new(), !self.known.no_end_pointers);
         for (argument, (start, bytes)) in node.arguments.iter().enumerate() {
             for offset in (start.wrapping_neg() % WORD..bytes.len()).step_by(WORD) {
@@ -257,86 +201,9 @@ impl Reader<'_> {
         }
         Ok(pointers)
     }
-
-    fn apply_vouch(&self, writes: Writes, pointers: &mut [Pointer]) {
-        let all = &self.allocations.all;
-        let is_untouched = |it: usize| all[it].is_temporary() && all[it].users.is_empty();
-        let is_fresh = |it: &Pointer| it.before.is_none() && is_untouched(it.allocation);
-        let has_fresh = pointers.iter().any(is_fresh);
-        for pointer in pointers {
-            let target = &all[pointer.allocation];
-            let is_workspace = matches!(
-                target.life,
-                Life::Older {
-                    is_workspace: true,
-                    ..
-                }
-            );
-            pointer.writes = is_workspace
-                || match writes {
-                    Writes::All => true,
-                    // cuBLAS clears a workspace with a fill, and then counts in it.
-                    Writes::Fresh => !has_fresh || target.is_temporary() && !target.has_data,
-                    Writes::Arguments(written) => written.contains(&pointer.argument),
-                };
-        }
-    }
-
-    /// An opaque kernel may put a pointer together from a packed struct, where none is patched.
-    fn refuse_unaligned(&self, node: &KernelNode, name: &str) -> Result<()> {
-        for (argument, (start, bytes)) in node.arguments.iter().enumerate() {
-            let offsets = (0..bytes.len()).filter(|offset| !(start + offset).is_multiple_of(WORD));
-            let mut words = offsets.filter_map(|offset| word_at(bytes, offset));
-            if words.any(|word| self.allocations.is_own(word)) {
-                return Err(Error::unsupported(format_args!(
-                    "argument {} of kernel `{name}` seems to hold the address of one of the graph's \
-                     allocations, out of alignment; make that allocation before the capture",
-                    argument + 1
-                )));
-            }
-        }
-        Ok(())
-    }
 }
 
-/// Marks what the PTX may write, and tells whether it may store one of the pointers.
-fn apply(
-    accesses: &Accesses,
-    node: &KernelNode,
-    name: &str,
-    pointers: &mut [Pointer],
-) -> Result<bool> {
-    let mut stores = false;
-    for access in &accesses.sources {
-        let Source::Parameter { index, offset } = access.source else {
-            continue;
-        };
-        let (place, writes) = ((index, offset as usize), access.writes || access.atomics);
-        if let Some(pointer) = pointers
-            .iter_mut()
-            .find(|it| (it.argument, it.offset) == place)
-        {
-            pointer.writes = writes;
-            stores |= access.stored;
-        } else if let Some(word) = node
-            .arguments
-            .get(index)
-            .and_then(|it| word_at(&it.1, place.1))
-            && (writes || access.reads)
-            && SURE_ADDRESSES.contains(&word)
-        {
-            let message = format_args!(
-                "argument {} of kernel `{name}` points at {word:#x}, where nothing is allocated; \
-                 keep all that the step uses alive, and capture it again",
-                index + 1
-            );
-            return Err(Error::new(ErrorKind::MemoryFreed, message));
-        }
-    }
-    Ok(stores)
-}
-
-fn word_at(bytes: &[u8], offset: usize) -> Option<u64> {
+pub(super) fn word_at(bytes: &[u8], offset: usize) -> Option<u64> {
     bytes
         .get(offset..)?
         .first_chunk()
@@ -348,11 +215,4 @@ pub(super) fn extent(width: usize, rows: usize, pitch: usize) -> usize {
     pitch
         .saturating_mul(rows.saturating_sub(1))
         .saturating_add(width)
-}
-
-fn note(list: &mut Vec<String>, entry: impl fmt::Display) {
-    let entry = entry.to_string();
-    if !list.contains(&entry) {
-        list.push(entry);
-    }
 }
