@@ -1,18 +1,18 @@
 //! The wrapper, and its choice between a launch and a capture.
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::{array, fmt};
+use std::{fmt, mem};
 
 use candle_core::{CudaDevice, Device, Error, Result, Tensor, bail};
 use cuda_graph::engine::{CacheStats, GraphCache};
 use cuda_graph::{EnqueueExt, ErrorKind, Foreign, StreamHandle};
 
-use crate::fixed::{Fixed, Signature, duplicate, overwrite, signature};
-use crate::refusal::Refusal;
+use crate::fixed::{Fixed, Signature, overwrite, signature};
+use crate::refusal::{Reach, Refusal};
+use crate::step::{Step, check_device, record, warm_up};
 use crate::stream::DeviceStream;
 use crate::{GraphedOptions, Outputs, Report, kernels};
-
-type Step<const N: usize, O> = Box<dyn FnMut([&Tensor; N]) -> Result<O> + Send>;
 
 /// The cache's batch. Shapes are in the key, so there is only one.
 const BATCH: usize = 1;
@@ -42,6 +42,8 @@ pub struct Graphed<const N: usize, O = Tensor> {
     cache: GraphCache<Signature, Arc<Fixed<N>>>,
     /// The step, or why it had to be dropped.
     step: std::result::Result<Step<N, O>, String>,
+    /// The input shapes for which it cannot be replayed, each with the reason.
+    refused: HashMap<Signature, String>,
     stream: DeviceStream,
     device: CudaDevice,
     reuse_outputs: bool,
@@ -52,6 +54,8 @@ impl<const N: usize, O: Outputs> Graphed<N, O> {
     ///
     /// # Safety
     ///
+    /// - `step` hands the tensors that it makes to other code only by returning them, and not, say,
+    ///   through a `Mutex`. Those that it makes while it is recorded have no memory.
     /// - If `step` launches kernels besides candle's and cuBLAS's, they have other names than
     ///   those, stay loaded, and get their tensors' addresses as arguments that point inside them.
     /// - No other thread frees memory that `step` uses while the work of a call is unfinished. A
@@ -94,6 +98,7 @@ impl<const N: usize, O: Outputs> Graphed<N, O> {
         Ok(Self {
             cache,
             step: Ok(Box::new(step)),
+            refused: HashMap::new(),
             stream,
             device: device.clone(),
             reuse_outputs: options.reuse_outputs,
@@ -108,9 +113,10 @@ impl<const N: usize, O: Outputs> Graphed<N, O> {
     /// # Errors
     ///
     /// A tensor is on another device, the step fails, or it cannot be replayed: it reads back to the
-    /// host, keeps a tensor that it made, or does other work each time. Such a step has by then
-    /// run once. If it may hold a tensor from its recording, which has no memory, it is dropped, and
-    /// later calls give the same error.
+    /// host, keeps an input or a tensor that it made, or does other work each time. Such a step has
+    /// by then run once. Later calls with those shapes give the same error and do not run it, until
+    /// [`Self::clear`]. If it may hold a tensor from its recording, which has no memory, it is
+    /// dropped, and every later call gives the error.
     pub fn call(&mut self, inputs: [&Tensor; N]) -> Result<O> {
         if let Err(reason) = &self.step {
             bail!("{reason}");
@@ -156,12 +162,21 @@ impl<const N: usize, O: Outputs> Graphed<N, O> {
         key: &Signature,
         inputs: &[&Tensor],
     ) -> Result<Arc<Fixed<N>>> {
+        if let Some(reason) = self.refused.get(key) {
+            bail!("{reason}");
+        }
         let device = &self.device;
         let step = self.step.as_mut().map_err(Error::msg)?;
         // Without this, candle uploads each op's shape from a temporary, which no graph can replay.
         let _cached_uploads = device.enable_cuda_graph_htod_cache();
-        let fixed = Arc::new(warm_up(device, step, inputs)?);
+        let fixed = match warm_up(device, stream, step, inputs)? {
+            Ok(fixed) => Arc::new(fixed),
+            Err(refusal) => return Err(self.refuse(key, refusal)),
+        };
 
+        // A panic could leave the step with a tensor that was only recorded, so it then goes.
+        let panicked = Err("the step panicked while it was recorded, and has been dropped".into());
+        let mut step = mem::replace(&mut self.step, panicked).map_err(Error::msg)?;
         let mut refusal = None;
         // The cache would answer with an earlier failure.
         self.cache.invalidate(key);
@@ -169,7 +184,7 @@ impl<const N: usize, O: Outputs> Graphed<N, O> {
             entry.cost(fixed.bytes());
             let work = Foreign::new("candle").keep((fixed.clone(), device.clone()));
             let launch = |_| {
-                refusal = Refusal::of_recording(device, record(step, &fixed));
+                refusal = Refusal::of_recording(device, record(&mut step, &fixed));
                 refusal
                     .as_ref()
                     .map_or(Ok(()), |it| Err(it.message.clone().into()))
@@ -179,17 +194,24 @@ impl<const N: usize, O: Outputs> Graphed<N, O> {
             unsafe { q.foreign(work, launch) }?;
             Ok(fixed.clone())
         });
-        match (prepared.err(), refusal) {
-            (None, _) => Ok(fixed),
-            (_, Some(refusal)) => Err(self.refuse(refusal)),
-            (Some(error), None) => Err(Error::wrap(error)),
+        self.step = Ok(step);
+        match prepared
+            .err()
+            .map(|error| refusal.unwrap_or_else(|| Refusal::of_cache(&error)))
+        {
+            None => Ok(fixed),
+            Some(refusal) => Err(self.refuse(key, refusal)),
         }
     }
 
-    fn refuse(&mut self, refusal: Refusal) -> Error {
-        if refusal.spoils_step {
-            self.cache.clear();
-            self.step = Err(refusal.message.clone());
+    fn refuse(&mut self, key: &Signature, refusal: Refusal) -> Error {
+        match refusal.reach {
+            Reach::Call => {}
+            Reach::Shapes => _ = self.refused.insert(key.clone(), refusal.message.clone()),
+            Reach::Step => {
+                self.cache.clear();
+                self.step = Err(refusal.message.clone());
+            }
         }
         // Tensors of a lost recording cannot be freed, which cudarc would tell the next caller.
         let _ = self.device.cuda_stream().context().check_err();
@@ -206,34 +228,16 @@ impl<const N: usize, O: Outputs> Graphed<N, O> {
         self.cache.entries().map(|entry| Report {
             inputs: entry.key(),
             lift: entry.exec().lift_report(),
-            tune: self.cache.tune_report(entry.key(), BATCH),
+            tune: entry.tune_report(),
         })
     }
 
-    /// Forgets every graph. Call it if the step comes to use other tensors while the old ones live.
+    /// Forgets every graph, and which shapes were refused. Call it if the step comes to use other
+    /// tensors while the old ones live.
     pub fn clear(&mut self) {
+        self.refused.clear();
         self.cache.clear();
     }
-}
-
-fn warm_up<const N: usize, O: Outputs>(
-    device: &CudaDevice,
-    step: &mut Step<N, O>,
-    inputs: &[&Tensor],
-) -> Result<Fixed<N>> {
-    let copies = duplicate(inputs)?;
-    let inputs: [Tensor; N] = array::from_fn(|at| copies[at].clone());
-    let results = step(inputs.each_ref())?.into_list();
-    let results = Vec::from_iter(&results);
-    check_device(device, "output", &results)?;
-    let outputs = duplicate(&results)?;
-    Ok(Fixed { inputs, outputs })
-}
-
-/// The results are dropped here, so that the graph frees all that it allocates.
-fn record<const N: usize, O: Outputs>(step: &mut Step<N, O>, fixed: &Fixed<N>) -> Result<()> {
-    let results = step(fixed.inputs.each_ref())?.into_list();
-    overwrite(&fixed.outputs, &Vec::from_iter(&results))
 }
 
 fn copy_outputs<const N: usize>(
@@ -251,18 +255,6 @@ fn copy_outputs<const N: usize>(
     // SAFETY: candle launches on this stream, and frees the copies in its order.
     unsafe { stream.foreign(work, copy) }.map_err(Error::wrap)?;
     Ok(copies)
-}
-
-fn check_device(device: &CudaDevice, role: &str, tensors: &[&Tensor]) -> Result<()> {
-    let is_ours = |it: &Tensor| matches!(it.device(), Device::Cuda(its) if its.id() == device.id());
-    match tensors.iter().position(|it| !is_ours(it)) {
-        Some(at) => bail!(
-            "the step's {role} {at} is on {:?}, but must be on {device:?}; move tensors with \
-             `to_device`, outside the step",
-            tensors[at].device()
-        ),
-        None => Ok(()),
-    }
 }
 
 impl<const N: usize, O> Drop for Graphed<N, O> {

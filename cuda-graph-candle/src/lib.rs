@@ -26,6 +26,7 @@ mod options;
 mod outputs;
 mod refusal;
 mod report;
+mod step;
 mod stream;
 
 pub use cuda_graph;

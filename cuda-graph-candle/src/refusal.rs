@@ -3,12 +3,15 @@
 use std::ptr;
 
 use candle_core::CudaDevice;
+use cuda_graph::ErrorKind;
 use cuda_graph::sys::{self, CUgraphNodeType, CUresult, CUstreamCaptureStatus};
 
 const READS_BACK: &str = "it reads a tensor back to the host, or waits for the device. Return that \
     tensor from the step, and read it after the call";
 const KEEPS: &str = "it keeps a tensor that it made, or drops an older one, as a KV cache that \
     grows does. Update state in place, as `FixedKvCache` and `Decoder` do";
+const KEEPS_INPUT: &str = "it keeps an input, or a view of one, after it returns. Copy the values \
+    with `slice_set` into a tensor that was made before the step, or use `FixedKvCache`";
 const UPLOADS: &str = "it uploads more than 4,096 bytes from the host at once. Make that tensor \
     before the step, or pass it as an input";
 const DISTURBED: &str = "its capture was broken, as happens if another thread waits for the whole \
@@ -19,12 +22,49 @@ const VARIES: &str = "its work changes from one run to the next, as it does with
 
 pub(crate) struct Refusal {
     pub message: String,
-    /// The step may hold a tensor that was only recorded. That has no memory, and a kernel that
-    /// used it would lose the context.
-    pub spoils_step: bool,
+    pub reach: Reach,
+}
+
+/// Which calls a refusal holds for.
+pub(crate) enum Reach {
+    /// This one. The cause may pass.
+    Call,
+    /// Those with these input shapes.
+    Shapes,
+    /// All. The step may hold a tensor that was only recorded. That has no memory, and a kernel
+    /// that used it would lose the context.
+    Step,
 }
 
 impl Refusal {
+    pub fn of_kept_input(input: usize) -> Self {
+        Self {
+            message: format!("cannot replay the step: {KEEPS_INPUT} (input {input})"),
+            reach: Reach::Shapes,
+        }
+    }
+
+    pub fn of_outputs(error: &candle_core::Error) -> Self {
+        Self {
+            message: first_line(&error.to_string()).into(),
+            reach: Reach::Shapes,
+        }
+    }
+
+    /// For a recording that had nothing wrong with it in candle's eyes.
+    pub fn of_cache(error: &cuda_graph::Error) -> Self {
+        let reach = match error.kind() {
+            ErrorKind::InvalidGraph | ErrorKind::InvalidInput | ErrorKind::Unsupported => {
+                Reach::Shapes
+            }
+            _ => Reach::Call,
+        };
+        Self {
+            message: error.to_string(),
+            reach,
+        }
+    }
+
     /// Judges a recording that has just ended with `result`, while its capture is still open.
     pub fn of_recording(device: &CudaDevice, result: candle_core::Result<()>) -> Option<Self> {
         // cudarc holds back the error of a free for its next call.
@@ -49,14 +89,21 @@ impl Refusal {
         } else {
             VARIES
         };
-        let spoils_step = unfreed.map_or(cause != DISTURBED, |count| count > 0);
-        // The rest is a backtrace.
-        let detail = detail.lines().next().unwrap_or_default();
+        let reach = match unfreed {
+            Some(0) | None if cause == DISTURBED => Reach::Call,
+            Some(0) => Reach::Shapes,
+            _ => Reach::Step,
+        };
         Some(Self {
-            message: format!("cannot replay the step: {cause} ({detail})"),
-            spoils_step,
+            message: format!("cannot replay the step: {cause} ({})", first_line(&detail)),
+            reach,
         })
     }
+}
+
+/// The rest of one of candle's errors is a backtrace.
+fn first_line(error: &str) -> &str {
+    error.lines().next().unwrap_or_default()
 }
 
 /// How many of the open capture's allocations it has not freed, or `None` if it is broken.

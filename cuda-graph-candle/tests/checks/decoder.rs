@@ -17,6 +17,10 @@ pub const CHECKS: Checks = &[
     ("qwen3_agrees_on_a_gpu", Gpu(qwen3_agrees)),
     ("padding_is_ignored_on_a_gpu", Gpu(padding_is_ignored)),
     (
+        "one_graph_serves_two_prompts",
+        Gpu(one_graph_serves_two_prompts),
+    ),
+    (
         "one_graph_serves_all_positions",
         Gpu(one_graph_serves_all_positions),
     ),
@@ -168,5 +172,35 @@ fn one_graph_serves_all_positions(device: &Device) -> Outcome {
     }
     print_reports(&step);
     assert_eq!(step.stats().captures(), 2);
+    Ok(())
+}
+
+/// The recipe of the docs. What the longer first prompt left in the cache must not show.
+fn one_graph_serves_two_prompts(device: &Device) -> Outcome {
+    let decoder = Decoder::load(&config("llama", json!({})), named_weights(device))?;
+    let cache = decoder.kv_cache(1, 12)?;
+    let (its_decoder, its_cache) = (decoder.clone(), cache.clone());
+    let mut step = wrap(device, move |[token, at]| {
+        its_decoder.forward(token, at, &its_cache)
+    })?;
+    for prompt in [&[3u32, 14, 15, 9, 26][..], &[5, 35]] {
+        let (len, fresh) = (prompt.len() as u32, decoder.kv_cache(1, 12)?);
+        let tokens = Tensor::new(prompt, device)?.unsqueeze(0)?;
+        let positions = Tensor::arange(0, len, device)?.unsqueeze(0)?;
+        let mut logits = decoder.forward(&tokens, &positions, &cache)?;
+        decoder.forward(&tokens, &positions, &fresh)?;
+        for position in len..len + 3 {
+            let (token, at) = (
+                logits.argmax_keepdim(1)?,
+                Tensor::new(&[[position]], device)?,
+            );
+            logits = step.call([&token, &at])?;
+            assert_eq!(
+                distance(&logits, &decoder.forward(&token, &at, &fresh)?)?,
+                0.0
+            );
+        }
+    }
+    assert_eq!(step.stats().captures(), 1);
     Ok(())
 }

@@ -1,10 +1,12 @@
 //! The memory that a graph uses: its temporaries, and what is freed between calls.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use candle_core::cuda::cudarc::driver::DevicePtr;
 use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
-use candle_core::{Device, Storage, Tensor};
+use candle_core::{DType, Device, Storage, Tensor};
+use candle_nn::{VarBuilder, linear_no_bias};
 
 use crate::support::{noise, print_reports, values, wrap};
 use crate::{Check::Gpu, Checks, Outcome};
@@ -15,6 +17,7 @@ pub const CHECKS: Checks = &[
         Gpu(quantized_workspace_regrows),
     ),
     ("weight_address_is_reused", Gpu(weight_address_is_reused)),
+    ("weights_are_swapped", Gpu(weights_are_swapped)),
     ("cleared_temporaries_share", Gpu(cleared_temporaries_share)),
 ];
 
@@ -64,6 +67,22 @@ fn weight_address_is_reused(device: &Device) -> Outcome {
         assert_eq!(values(&step.call([&x])?)?, [30.0; 1024]);
     }
     assert_eq!(step.stats().captures(), 2);
+    Ok(())
+}
+
+/// The recipe of the docs: the model shares its tensors with the map, so the graph stays.
+fn weights_are_swapped(device: &Device) -> Outcome {
+    let filled = |value: f32| Tensor::from_vec(vec![value; 4], (2, 2), device);
+    let weights = HashMap::from([("weight".to_string(), filled(0.0)?)]);
+    let builder = VarBuilder::from_tensors(weights.clone(), DType::F32, device);
+    let model = linear_no_bias(2, 2, builder)?;
+    let (mut step, x) = (wrap(device, move |[x]| x.apply(&model))?, filled(1.0)?);
+    for value in [1.0, 2.0, 3.0] {
+        let new = filled(value)?.flatten_all()?;
+        weights["weight"].flatten_all()?.slice_set(&new, 0, 0)?;
+        assert_eq!(values(&step.call([&x])?)?, [2.0 * value; 4]);
+    }
+    assert_eq!(step.stats().captures(), 1);
     Ok(())
 }
 
