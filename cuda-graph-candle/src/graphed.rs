@@ -30,7 +30,7 @@ const BATCH: usize = 1;
 ///
 /// let device = Device::new_cuda(0)?;
 /// let weight = Tensor::new(&[[1f32, 2.0], [3.0, 4.0]], &device)?;
-/// // SAFETY: the step is candle's own ops, on a tensor that it owns.
+/// // SAFETY: the step is candle's own ops, and it returns what it makes.
 /// let mut step = unsafe { Graphed::new(&device, move |[x]| x.matmul(&weight)?.relu()) }?;
 /// for x in [1f32, 2.0, 3.0] {
 ///     let y = step.call([&Tensor::new(&[[x, -1.0]], &device)?])?;
@@ -56,6 +56,7 @@ impl<const N: usize, O: Outputs> Graphed<N, O> {
     ///
     /// - `step` hands the tensors that it makes to other code only by returning them, and not, say,
     ///   through a `Mutex`. Those that it makes while it is recorded have no memory.
+    /// - It calls cuBLAS only through candle's ops.
     /// - If `step` launches kernels besides candle's and cuBLAS's, they have other names than
     ///   those, stay loaded, and get their tensors' addresses as arguments that point inside them.
     /// - No other thread frees memory that `step` uses while the work of a call is unfinished. A

@@ -7,7 +7,7 @@
 //! use cuda_graph_candle::Graphed;
 //!
 //! # fn run(model: BertModel, device: Device, ids: Tensor, types: Tensor) -> candle_core::Result<()> {
-//! // SAFETY: the step is candle's own ops, on tensors that it owns.
+//! // SAFETY: the step is candle's own ops, and it returns what it makes.
 //! let mut bert = unsafe { Graphed::new(&device, move |[ids, types]| model.forward(ids, types, None)) }?;
 //! let embeddings = bert.call([&ids, &types])?;
 //! # Ok(()) }

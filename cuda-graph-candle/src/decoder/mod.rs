@@ -21,7 +21,7 @@ use layer::{Layer, Places};
 /// # fn run(config: &str, weights: candle_nn::VarBuilder, device: Device) -> candle_core::Result<()> {
 /// let decoder = Decoder::load(config, weights)?;
 /// let cache = decoder.kv_cache(1, 512)?;
-/// // SAFETY: the step is candle's ops on tensors that it owns.
+/// // SAFETY: the step is candle's own ops, and it returns what it makes.
 /// let mut step = unsafe {
 ///     Graphed::new(&device, move |[tokens, positions]| decoder.forward(tokens, positions, &cache))
 /// }?;
@@ -85,8 +85,8 @@ impl Decoder {
     /// Adds `tokens` to `cache` at `positions`, and gives the logits after each row's last token,
     /// as `f32` and `(batch, vocabulary)`. Both inputs are `u32` and `(batch, tokens)`.
     ///
-    /// Pad a short row at its start, with any token and the position `u32::MAX`. A row whose last
-    /// position is not below the cache's capacity gives NaN.
+    /// Pad a short row at its start, with any token of the vocabulary and the position `u32::MAX`.
+    /// A row whose last position is not below the cache's capacity gives NaN.
     ///
     /// # Errors
     ///
