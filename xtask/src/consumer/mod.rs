@@ -48,7 +48,7 @@ pub fn run(workspace: &Workspace, arguments: &[String]) -> Result<ExitCode> {
         workspace,
         scratch: scratch.path(),
         patches: sources::package_workspace(workspace, scratch.path())?,
-        url: sources::commit(workspace, scratch.path())?,
+        url: sources::commit(&workspace.sh, scratch.path())?,
     };
     if candle {
         consumer.build_candle(keep)?;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use cargo_metadata::{MetadataCommand, Package};
-use xshell::cmd;
+use xshell::{Shell, cmd};
 
 use crate::workspace::Workspace;
 
@@ -69,11 +69,10 @@ fn unpack(workspace: &Workspace, package: &Package, scratch: &Path) -> Result<St
     Ok(format!("{} = {{ path = {folder:?} }}\n", package.name))
 }
 
-/// Makes a repository of the working tree, so that uncommitted changes are tested too, and returns
-/// its URL.
-pub fn commit(workspace: &Workspace, scratch: &Path) -> Result<String> {
-    let sh = &workspace.sh;
-    let (root, repository) = (workspace.root(), scratch.join("cuda-graph.git"));
+/// Makes a repository of the working tree that `sh` is in, so that uncommitted changes are tested
+/// too, and returns its URL.
+pub fn commit(sh: &Shell, scratch: &Path) -> Result<String> {
+    let (root, repository) = (sh.current_dir(), scratch.join("cuda-graph.git"));
     cmd!(sh, "git init --quiet --bare {repository}")
         .quiet()
         .run()?;
@@ -90,4 +89,26 @@ pub fn commit(workspace: &Workspace, scratch: &Path) -> Result<String> {
         .args(["commit", "--quiet", "--no-gpg-sign", "--message=Snapshot"])
         .run()?;
     Ok(format!("file://{}", repository.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use xshell::{Shell, cmd};
+
+    #[test]
+    fn a_snapshot_has_new_files_and_leaves_out_what_the_checkout_ignores() -> anyhow::Result<()> {
+        let sh = Shell::new()?;
+        let scratch = sh.create_temp_dir()?;
+        sh.change_dir(sh.create_dir(scratch.path().join("checkout"))?);
+        cmd!(sh, "git init --quiet").quiet().run()?;
+        sh.write_file(".git/info/exclude", "/weights")?;
+        sh.write_file("weights", "")?;
+        sh.write_file("new.rs", "")?;
+
+        let url = super::commit(&sh, scratch.path())?;
+        sh.change_dir(scratch.path());
+        cmd!(sh, "git clone --quiet {url} clone").quiet().run()?;
+        assert_eq!(cmd!(sh, "git -C clone ls-files").read()?, "new.rs");
+        Ok(())
+    }
 }
