@@ -274,8 +274,10 @@ extern "C" fn cuGraphMemcpyNodeGetParams(node: Handle, copy: Out<CUDA_MEMCPY3D>)
             dstDevice: to.2,
             dstPitch: transfer.destination.end.pitch,
             WidthInBytes: transfer.extent.row_bytes,
-            Height: transfer.extent.rows,
-            Depth: 1,
+            Height: transfer.extent.height(),
+            Depth: transfer.extent.planes,
+            srcHeight: transfer.source.end.height,
+            dstHeight: transfer.destination.end.height,
             ..CUDA_MEMCPY3D::default()
         })
     })

@@ -8,6 +8,11 @@ use crate::op::{MAX_TYPED_ARGS, Op, OpId, Program};
 use crate::raw;
 use crate::util::unlocked;
 
+#[inline(never)]
+fn has_addresses(op: &Op) -> bool {
+    !op.undeclared_buffers().is_empty() || op.aliased_arguments().next().is_some()
+}
+
 impl GraphExec {
     /// Exchanges the values of `op` with those of the op `id`, if that is all that differs and that
     /// op is of the top level. If this gives `false`, nothing has changed.
@@ -43,10 +48,9 @@ impl GraphExec {
     }
 
     /// Whether the values of a kernel call alone could make it need another plan than the exec has.
-    #[inline]
+    #[inline(always)]
     pub(super) fn may_need_edges(&self, op: &Op) -> bool {
-        self.graph.plan.is_optimized()
-            && (!op.undeclared_buffers().is_empty() || op.aliased_arguments().next().is_some())
+        self.graph.plan.is_optimized() && has_addresses(op)
     }
 
     /// Gives the driver the values that were set. After a failure, the next call tries again.

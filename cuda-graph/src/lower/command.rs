@@ -16,7 +16,7 @@ impl Op {
     pub(super) fn with_command<R>(
         &self,
         task: Task,
-        handles: Handles<'_>,
+        handles: &Handles<'_>,
         run: impl FnOnce(&Command<'_>) -> Result<R>,
     ) -> Result<R> {
         let command = match &self.work {
@@ -25,7 +25,7 @@ impl Op {
                     call,
                     task.entry(call)?,
                     self.stream_priority.into(),
-                    &handles,
+                    handles,
                     run,
                 );
             }

@@ -38,7 +38,7 @@ fn submit(stream: &StreamCore, op: &mut Op) -> Result<u64> {
     }
     stream.timeline.submit(&claims, |raw| {
         // SAFETY: the op has been checked, and `run` holds it until it has finished.
-        op.with_command(Task::plain(0), Handles::default(), |command| unsafe {
+        op.with_command(Task::plain(0), &Handles::default(), |command| unsafe {
             command.submit(raw)
         })
     })

@@ -28,7 +28,7 @@ impl Planned<'_> {
                 call.function.share_attributes(&entry.raw)?;
                 with_launch(call, entry, op.stream_priority.into(), &handles, run)
             }
-            _ => op.with_command(task, handles, run),
+            _ => op.with_command(task, &handles, run),
         }
     }
 }

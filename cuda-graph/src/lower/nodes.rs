@@ -222,7 +222,7 @@ impl<'a> Lowering<'a> {
             named: Some(named),
             enclosing: to.enclosing,
         };
-        op.with_command(task, handles, |command| self.add(to, command, after))
+        op.with_command(task, &handles, |command| self.add(to, command, after))
     }
 
     /// The plan keeps a generated kernel loaded.

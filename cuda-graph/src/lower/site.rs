@@ -136,7 +136,7 @@ impl<'a> Site<'a> {
         } else {
             work.with_command(
                 task,
-                self.handles,
+                &self.handles,
                 #[inline(always)]
                 // SAFETY: the caller's promise.
                 |command| unsafe { exec.set(current, self.node(), command) },
@@ -199,7 +199,7 @@ impl<'a> Site<'a> {
         };
         // SAFETY: the caller's promise.
         let set = |command: &Command<'_>| unsafe { exec.set(current, nested.head, command) };
-        let set = new.with_command(Task::plain(0), handles, set);
+        let set = new.with_command(Task::plain(0), &handles, set);
         set.map(|()| 1).cannot(format_args!("set {new}"))
     }
 

@@ -2,7 +2,7 @@
 
 use cuda_graph_ptx::analysis::{Accesses, Cause, Opaque, Source};
 
-use super::{KernelCall, Op, Value};
+use super::{KernelCall, Op};
 use crate::order::Touch;
 use crate::resource::Span;
 
@@ -83,7 +83,7 @@ impl Op {
     /// The buffer of an argument, or the declared range that a word of its value points into.
     fn span_behind(&self, index: usize, offset: usize) -> Option<&Span> {
         let arg = self.kernel()?.args.get(index)?;
-        if let Value::Memory { span, .. } = &arg.0 {
+        if let Some(span) = arg.span_at(offset) {
             return Some(span);
         }
         let word = arg.value_bytes().get(offset..)?.first_chunk()?;
