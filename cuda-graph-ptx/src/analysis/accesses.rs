@@ -87,6 +87,8 @@ pub struct Accesses {
     pub opaque: Option<Opaque>,
     /// Whether a loop may go on until a clock, or memory that another thread writes, has changed.
     pub polls: bool,
+    /// Whether such a loop is seen that may be waiting for the host or for another launch.
+    pub awaits_signal: bool,
     /// Whether it may print, assert, use the heap, or set a graph's condition.
     pub has_side_effects: bool,
 }
@@ -122,10 +124,12 @@ pub(super) fn accesses(analysis: &Analysis, kernel: SymbolId) -> Option<Accesses
         .enumerate()
         .map(|(place, it)| (it.source, place));
     let order = std::collections::BinaryHeap::from_iter(order).into_sorted_vec();
+    let polls = polling::polls(&flow);
     Some(Accesses {
         sources: order.iter().map(|&(_, place)| sources[place]).collect(),
         opaque: uses.opaque,
-        polls: polling::polls(&flow),
+        polls,
+        awaits_signal: polls && polling::awaits_signal(&flow),
         has_side_effects: !flat.externals.is_empty(),
     })
 }
@@ -163,6 +167,7 @@ fn everything(
         sources: sources.into_iter().map(any).collect(),
         opaque: Some(Opaque { cause, line }),
         polls: true,
+        awaits_signal: false,
         has_side_effects: true,
     }
 }

@@ -5,8 +5,38 @@ use crate::flat::kinds::{self, Special};
 use crate::flat::{control, id};
 use crate::ir::Space;
 
-/// Any branch in a loop counts as an exit, since it can set the flag that the real exit tests.
+/// Whether a loop may go on until a clock, or memory that another thread writes, has changed.
 pub(crate) fn polls(flow: &Flow<'_>) -> bool {
+    loops_on(flow, &|_, can_change| can_change)
+}
+
+/// Whether it may be waiting for something outside its launch. A clock ends its wait by itself, a
+/// lock is held by the launch's own threads, and only those can write its shared memory.
+pub(crate) fn awaits_signal(flow: &Flow<'_>) -> bool {
+    loops_on(flow, &|node, can_change| {
+        let it = node.instruction;
+        let looks = kinds::is_load(it) || it.opcode == "atom" && !it.has("cas") && !it.has("exch");
+        can_change && looks && kinds::space(it) != Some(Space::Shared)
+    })
+}
+
+/// Whether a loop tests one place again and again, by a plain load of which `may_race` holds.
+pub(crate) fn spins(flow: &Flow<'_>, may_race: &dyn Fn(&Node<'_>) -> bool) -> bool {
+    let cycles = control::cycles(flow.flat);
+    loops_on(flow, &|node, _| {
+        let moves = |base: usize| {
+            let mut blocks = flow.definers[base].iter().map(|&it| flow.nodes[it].block);
+            blocks.any(|it| cycles[it] == cycles[node.block])
+        };
+        let base = kinds::place(node.instruction).and_then(|(base, _)| id(base));
+        is_shared_load(node) && may_race(node) && !base.is_some_and(moves)
+    })
+}
+
+/// Whether a loop's end depends on a node in it that `counts`, which is told whether the node's
+/// result can change. Any branch in a loop counts as an exit, since it can set the flag that the
+/// real exit tests.
+fn loops_on(flow: &Flow<'_>, counts: &dyn Fn(&Node<'_>, bool) -> bool) -> bool {
     let cycles = control::cycles(flow.flat);
     let looped = || {
         flow.nodes
@@ -18,11 +48,12 @@ pub(crate) fn polls(flow: &Flow<'_>) -> bool {
         looped().any(|it| matches!(it.instruction.opcode, "membar" | "fence" | "nanosleep"));
     let can_change = |node: &Node<'_>| {
         let it = node.instruction;
-        match it.opcode {
+        let can_change = match it.opcode {
             "atom" | "mbarrier" | "multimem" | "clusterlaunchcontrol" => true,
             _ if is_shared_load(node) => refreshes || it.has("cg") || !kinds::is_plain_load(it),
             _ => kinds::reads(it, Special::Clock),
-        }
+        };
+        counts(node, can_change)
     };
     let results = |of: &dyn Fn(&Node<'_>) -> bool| {
         let nodes = looped().filter(|node| of(node));

@@ -13,7 +13,7 @@ mod print;
 mod scope;
 
 pub(crate) use build::Obstacle;
-pub(crate) use print::{Style, wait_text};
+pub(crate) use print::wait_text;
 
 use crate::analysis::symbols::SymbolId;
 use crate::ir::{Guard, Instruction, Number, Operand, Position, Space, Text, Type};

@@ -5,15 +5,6 @@ use std::fmt::Write;
 use super::{End, Flat, Name, id_of, kinds};
 use crate::ir::{Guard, Instruction, Operand, Type};
 
-/// What differs between a kernel's own body and one that is pasted into another's.
-#[derive(Clone, Copy)]
-pub(crate) struct Style<'a> {
-    /// The statement that stands for a return.
-    pub(crate) leave: &'a str,
-    /// Whether to say which source line each instruction came from.
-    pub(crate) positions: bool,
-}
-
 /// A wait, for code that has `.nc` loads to keep below it or has none.
 ///
 /// The assembler does not move a `.nc` load up past a loop, and cannot tell that no launch has this
@@ -34,8 +25,9 @@ pub(crate) fn wait_text(is_looped: bool) -> &'static str {
 
 impl Flat {
     /// The declarations and the code, without braces. Parameters and variables are not declared.
+    /// `leave` is the statement that stands for a return.
     /// The modifier `looped` on a wait asks for the loop of [`wait_text`].
-    pub(crate) fn print(&self, style: Style<'_>) -> String {
+    pub(crate) fn print(&self, leave: &str) -> String {
         let mut text = self.declarations();
         let mut is_target = vec![false; self.blocks.len()];
         for (index, block) in self.blocks.iter().enumerate() {
@@ -52,7 +44,7 @@ impl Flat {
                 _ = writeln!(text, "\t.pragma \"{pragma}\";");
             }
             for step in &block.steps {
-                if let Some(position) = step.position.filter(|_| style.positions)
+                if let Some(position) = step.position
                     && last.replace(position) != Some(position)
                 {
                     _ = writeln!(text, "\t.loc {position}");
@@ -75,7 +67,7 @@ impl Flat {
                 _ = writeln!(text, "\t@{not}{predicate} bra{uniform} $B{};", to[0]);
             }
             match (&block.end, block.end.successors().last()) {
-                (End::Return, _) => _ = writeln!(text, "\t{}", style.leave),
+                (End::Return, _) => _ = writeln!(text, "\t{leave}"),
                 (_, Some(&to)) if to != index + 1 => _ = writeln!(text, "\tbra.uni $B{to};"),
                 _ => {}
             }

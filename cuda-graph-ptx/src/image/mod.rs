@@ -62,6 +62,11 @@ pub enum ImageError {
     Utf16,
     /// Its headers break the format's rules.
     Malformed(&'static str),
+    /// It seems to be PTX, but something other than a comment comes before its `.version`.
+    BeforeVersion {
+        /// Where that starts, counted from 1.
+        line: usize,
+    },
     /// It is in none of the formats.
     Unrecognized,
 }
@@ -81,6 +86,10 @@ impl fmt::Display for ImageError {
             }
             Self::Utf16 => f.write_str("the text is UTF-16; save the PTX as ASCII or UTF-8"),
             Self::Malformed(problem) => write!(f, "the image is malformed: {problem}"),
+            Self::BeforeVersion { line } => write!(
+                f,
+                "line {line} of the PTX is no comment, but stands before `.version`; remove it"
+            ),
             Self::Unrecognized => f.write_str(
                 "the image is not PTX (which starts with `.version`), a cubin or a fatbin",
             ),
@@ -258,8 +267,15 @@ fn clean_ptx(bytes: &[u8]) -> Result<Image<'static>, ImageError> {
         return Err(ImageError::Empty);
     }
 
-    let after_directive = skip_comments(&text).strip_prefix(".version");
-    let version = read_version(after_directive.ok_or(ImageError::Unrecognized)?);
+    let code = skip_comments(&text);
+    let version = match code.strip_prefix(".version") {
+        Some(rest) => read_version(rest),
+        None if code.lines().any(|it| it.starts_with(".version")) && !bytes.contains(&0) => {
+            let line = 1 + text[..text.len() - code.len()].matches('\n').count();
+            return Err(ImageError::BeforeVersion { line });
+        }
+        None => return Err(ImageError::Unrecognized),
+    };
     match bytes.iter().position(|&byte| byte == 0) {
         Some(offset) => Err(ImageError::InteriorNul { offset }),
         None => Ok(Image::Ptx { text, version }),

@@ -22,7 +22,7 @@ use crate::Refusal;
 use crate::analysis::rounding::Rounding;
 use crate::analysis::{Analysis, Source, rereads};
 use crate::flat::flow::Flow;
-use crate::flat::{Name, Step, Style, address, control};
+use crate::flat::{Name, Step, address, control};
 use crate::ir::{Function, ItemKind, Space, Text, Type};
 
 /// What to do to a kernel.
@@ -223,11 +223,7 @@ fn print(kernel: &Kernel<'_>, signature: &Function, waits: bool) -> Result<Strin
             .items
             .extend(kernel.declaration(symbol, kernel.flat.text(id)));
     }
-    let style = Style {
-        leave: "ret;",
-        positions: true,
-    };
-    let (head, body) = (signature.to_string(), kernel.flat.print(style));
+    let (head, body) = (signature.to_string(), kernel.flat.print("ret;"));
     let head = head.strip_suffix(';').unwrap_or(&head);
     Ok(format!("{module}\n{head}\n{{\n{body}}}\n"))
 }

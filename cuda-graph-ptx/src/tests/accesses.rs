@@ -172,6 +172,22 @@ fn printing_is_a_side_effect_that_reads_its_strings() {
 }
 
 #[test]
+fn a_loop_awaits_a_signal_unless_its_own_launch_must_end_the_wait() {
+    for (look, awaits) in [
+        ("ld.volatile.u32 r0, [g];", true),
+        ("atom.add.u32 r0, [g], 0;", true),
+        ("nanosleep.u32 9; ld.u32 r0, [g];", true),
+        ("atom.cas.b32 r0, [g], 0, 1;", false),
+        ("mov.u32 r0, %clock;", false),
+        ("ld.volatile.shared.u32 r0, [r2];", false),
+    ] {
+        let body = format!("again: {look} setp.eq.u32 p, r0, 0; @p bra again;");
+        let found = accesses("", &body);
+        assert_eq!((found.polls, found.awaits_signal), (true, awaits), "{look}");
+    }
+}
+
+#[test]
 fn a_loop_polls_if_it_branches_on_what_others_may_change() {
     for (look, polls) in [
         ("ld.volatile.u32 r0, [g];", true),

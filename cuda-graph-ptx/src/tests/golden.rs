@@ -143,6 +143,24 @@ fn launches_go_side_by_side_whatever_their_grids() {
 }
 
 #[test]
+fn merged_members_keep_the_lines_of_their_own_files() {
+    let modules = [("a.cu", 7), ("b.cu", 9)].map(|(file, line)| {
+        analyse(&format!(
+            ".version 8.0 .target sm_90 .address_size 64\n.entry k() {{\n.loc 1 {line} 2\n\
+             trap; }}\n.file 1 \"{file}\"\n"
+        ))
+    });
+    let members = modules.each_ref().map(|it| member(it, "k", 1));
+    let text = side_by_side(&members, false, Trigger::None).unwrap().text;
+    let lines = text.lines().map(str::trim);
+    let lines = lines.filter(|it| it.starts_with(".loc ") || it.starts_with(".file"));
+    assert_eq!(
+        Vec::from_iter(lines).join("; "),
+        r#".file 1 "a.cu"; .file 2 "b.cu"; .loc 1 7 2; .loc 1 0 0; .loc 2 9 2; .loc 2 0 0"#
+    );
+}
+
+#[test]
 fn stages_go_in_one_block() {
     let analysis = analyse(KERNELS);
     let run = vec![
@@ -153,6 +171,7 @@ fn stages_go_in_one_block() {
         instructions: 18,
         shared_bytes: 256,
         parameter_bytes: 16,
+        if_aliased: None,
     };
     assert_eq!(check(&run[0][0], Form::InOneBlock), Ok(cost));
     let merged = in_one_block(&[run.clone(), run], true, Trigger::BeforeWait).unwrap();

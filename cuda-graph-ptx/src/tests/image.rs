@@ -100,6 +100,8 @@ fn bad_text_is_refused_with_its_cause() {
     ] {
         assert_eq!(inspect(other), Err(ImageError::Unrecognized));
     }
+    let pasted = inspect(b"// Made by nvcc\r\n\x1b[32m$ cat k.ptx\r\n.version 8.0\r\n");
+    assert_eq!(pasted, Err(ImageError::BeforeVersion { line: 2 }));
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! A load may reach any range that its op declares, and not only the buffer of its own argument.
 
+use cuda_graph::UnmergedReason::{EarlyExit, Polls};
 use cuda_graph::{Arg, Dynamic, Launch, Op, OptimizeOptions, Result};
 use cuda_graph_tests::cases;
 
-use crate::bench::{Bench, WORDS, in_one_block, waiting_late};
+use crate::bench::{Bench, WORDS, in_one_block, merged, waiting_late};
 use crate::rig::assert_rebuilt;
 
 /// `out[i] = from[i] + from[i + 1]`, by `.nc` loads. It is also given a buffer that it never uses.
@@ -82,7 +83,50 @@ fn a_new_value_that_points_there_is_checked() -> Result<()> {
     Ok(())
 }
 
+/// A kernel that reads a flag through one parameter, and stores through another.
+fn flagged(body: &str) -> String {
+    format!(
+        ".version 7.8\n.target sm_70\n.address_size 64\n\
+         .visible .entry k(.param .u64 flag, .param .u64 out) {{\n\
+         .reg .b64 %flag, %out;\n.reg .b32 %v, %t;\n.reg .pred %p;\n\
+         ld.param.u64 %flag, [flag];\ncvta.to.global.u64 %flag, %flag;\n\
+         ld.param.u64 %out, [out];\ncvta.to.global.u64 %out, %out;\n{body}\nret;\n}}\n"
+    )
+}
+
+/// Nothing is launched, since with one buffer for both these kernels race.
+fn threads_that_could_wait_in_vain_through_an_alias_stay_out_of_one_block() -> Result<()> {
+    // A warp that sees the flag leaves, while another may be at the barrier.
+    let leaves = "ld.global.u32 %v, [%flag];\nsetp.ne.u32 %p, %v, 0;\n@%p ret;\n\
+                  st.global.u32 [%out], 1;\nbar.sync 0;";
+    // Block 0 waits for block 1.
+    let spins = "mov.u32 %t, %ctaid.x;\nsetp.ne.u32 %p, %t, 0;\n@%p st.global.u32 [%out], 1;\n\
+                 again:\nld.global.u32 %v, [%flag];\nsetp.eq.u32 %p, %v, 0;\n@%p bra again;";
+    for (body, reason) in [(leaves, EarlyExit), (spins, Polls)] {
+        let b = Bench::new()?;
+        let kernel = b.ctx.load_module(flagged(body))?.kernel::<Dynamic>("k")?;
+        // SAFETY: the kernel reads the first word of one buffer, and writes that of another.
+        let call =
+            |flag| unsafe { kernel.call(Launch::new(2, 64), vec![flag, Arg::write(&b.x[0])]) };
+        let (graph, _) = b.graph(&[writer(&b)?, call(Arg::read(&b.x[1]))])?;
+        let graph = graph.optimize_with(in_one_block())?;
+        assert_eq!(merged(graph.report()), [2, 1]);
+        for alias in [Arg::read(&b.x[0]), Arg::value(b.x[0].as_raw())] {
+            let op = call(alias);
+            let (aliased, _) = b.graph(&[writer(&b)?, op.clone()])?;
+            let aliased = aliased.optimize_with(in_one_block())?;
+            assert_eq!(aliased.nodes()[1].unmerged_because(), Some(reason));
+            let mut exec = graph.try_clone()?.instantiate()?;
+            let id = exec.nodes()[1].id();
+            assert_rebuilt(exec.set(id, op)?, "its buffers may now overlap");
+            assert_eq!(merged(exec.report()), [0, 0]);
+        }
+    }
+    Ok(())
+}
+
 cases![
+    threads_that_could_wait_in_vain_through_an_alias_stay_out_of_one_block,
     a_pointer_may_lead_on_into_a_range_that_is_declared_besides,
     a_value_may_point_into_the_buffer_of_another_argument,
     a_new_value_that_points_there_is_checked: Capability(9, 0),

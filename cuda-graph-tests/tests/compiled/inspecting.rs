@@ -55,6 +55,18 @@ fn dot_draws_a_box_around_each_merged_launch() -> Result<()> {
     Ok(())
 }
 
+fn merged_ops_that_conflict_in_several_ranges_have_one_edge() -> Result<()> {
+    let b = Bench::new()?;
+    let ops = [
+        b.op("places", 0, 1).label("a"),
+        b.op("calls", 1, 0).label("b"),
+    ];
+    let graph = b.graph(&ops)?.0.optimize_with(in_one_block())?;
+    assert_eq!(edges(&graph), "a>b");
+    assert_eq!(graph.to_dot().matches(" -> n0_").count(), 1);
+    Ok(())
+}
+
 fn an_exec_shows_the_plan_that_it_has_now() -> Result<()> {
     let b = Bench::new()?;
     let (graph, ids) = graph(&b)?;
@@ -90,6 +102,7 @@ fn a_profile_times_each_op_and_marks_the_merged_ones() -> Result<()> {
 cases![
     nodes_and_edges_stay_by_op: Capability(9, 0),
     dot_draws_a_box_around_each_merged_launch,
+    merged_ops_that_conflict_in_several_ranges_have_one_edge,
     an_exec_shows_the_plan_that_it_has_now,
     a_profile_times_each_op_and_marks_the_merged_ones,
 ];

@@ -113,9 +113,12 @@ fn new_buffers_are_patched_in_while_the_plan_covers_them() -> Result<()> {
     assert_refused(
         refused,
         ErrorKind::UpdateRefused,
-        &["other ops to be merged"],
+        &["merged launches do not keep"],
     );
-    assert_rebuilt(exec.set(ids[2], ops[2].clone())?, "other ops to be merged");
+    assert_rebuilt(
+        exec.set(ids[2], ops[2].clone())?,
+        "merged launches do not keep",
+    );
     assert_eq!(merged(exec.report()), [2, 1]);
     b.check(&exec, &ops)
 }
@@ -126,7 +129,7 @@ fn a_buffer_that_joins_two_runs_rebuilds() -> Result<()> {
     let (mut exec, _) = b.exec(&ops, in_one_block())?;
     ops[3] = b.op("places", 1, 2);
     let update = exec.refresh(|q| enqueue_all(q, &ops))?;
-    assert_rebuilt(update, "other ops to be merged");
+    assert_rebuilt(update, "merged launches do not keep");
     assert_eq!(merged(exec.report()), [4, 1]);
     b.check(&exec, &ops)
 }
@@ -149,9 +152,10 @@ fn a_read_only_load_of_what_the_launch_now_writes_rebuilds() -> Result<()> {
 fn a_new_grid_or_kernel_rebuilds_once_and_then_the_op_stays_apart() -> Result<()> {
     let b = Bench::new()?;
     let grid = |blocks| add_with(&b.k, Launch::new(blocks, 32), &b.x[0], 9);
-    for news in [
-        [grid(2)?, grid(3)?, b.k.mul(&b.x[0], 5)],
-        [b.k.mul(&b.x[0], 5), grid(3)?, b.k.add(&b.x[0], 5)],
+    let (add, mul) = (b.k.add(&b.x[0], 5), b.k.mul(&b.x[0], 5));
+    for (news, why) in [
+        ([grid(2)?, grid(3)?, mul.clone()], "has another grid"),
+        ([mul, grid(3)?, add], "has another kernel"),
     ] {
         for by_refresh in [false, true] {
             let mut ops = run(&b, 2);
@@ -163,7 +167,7 @@ fn a_new_grid_or_kernel_rebuilds_once_and_then_the_op_stays_apart() -> Result<()
                     false => exec.set(ids[2], new.clone())?,
                 };
                 match turn {
-                    0 => assert_rebuilt(update, "its kernel or launch changed"),
+                    0 => assert_rebuilt(update, why),
                     _ => assert_updated(update, 1),
                 }
                 assert_eq!((merged(exec.report()), changed(&exec)), ([4, 2], vec![2]));
@@ -179,7 +183,7 @@ fn a_whole_update_with_a_new_grid_is_refused_or_rebuilds() -> Result<()> {
     let mut ops = run(&b, 2);
     let (mut exec, _) = b.exec(&ops, in_one_block())?;
     ops[2] = add_with(&b.k, Launch::new(2, 32), &b.x[0], 9)?;
-    let (new, why) = (b.graph(&ops)?.0, "its kernel or launch changed");
+    let (new, why) = (b.graph(&ops)?.0, "has another grid");
     assert_refused(exec.update(&new), ErrorKind::UpdateRefused, &[why]);
     b.check(&exec, &run(&b, 2))?;
     assert_rebuilt(exec.update_or_rebuild(new)?, why);

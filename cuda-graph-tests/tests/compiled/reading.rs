@@ -1,9 +1,14 @@
 //! Where a kernel's PTX says more than its op: the warnings, and the stricter plans.
 
-use cuda_graph::{FindingKind, Graph, In, Launch, Op, OptimizeOptions, Result, UnmergedReason};
+use cuda_graph::{
+    EnqueueExt, FindingKind, Graph, In, Launch, Op, OptimizeOptions, Result, UnmergedReason,
+};
 use cuda_graph_tests::cases;
+use cuda_graph_tests::fixture::capture;
 
-use crate::bench::{ADD, Bench, in_one_block, merged, ptx, side_by_side, waiting_late};
+use crate::bench::{
+    ADD, Bench, enqueue_all, in_one_block, merged, ptx, side_by_side, waiting_late,
+};
 use crate::rig::edges;
 
 fn warnings(graph: &Graph) -> Vec<FindingKind> {
@@ -60,6 +65,32 @@ fn a_write_through_a_read_only_argument_is_warned_of_and_ordered() -> Result<()>
     Ok(())
 }
 
+fn such_a_write_orders_the_branches_of_a_fork_unless_one_may_wait_for_it() -> Result<()> {
+    let b = Bench::new()?;
+    let fork = |ops: [Op; 2]| -> Result<Graph> {
+        let graph = capture(&mut b.ctx.stream()?, |q| {
+            q.fork(|fork| {
+                ops.chunks(1)
+                    .try_for_each(|op| fork.branch(|q| enqueue_all(q, op)))
+            })
+        })?;
+        assert_eq!(warnings(&graph), [FindingKind::UndeclaredWrite]);
+        Ok(graph.optimize()?)
+    };
+    let ops = [fibber(&b)?, b.op("places", 0, 1).label("read")];
+    let graph = fork(ops.clone())?;
+    assert_eq!(edges(&graph), "fib>read");
+    b.check(&graph.instantiate()?, &ops)?;
+
+    let poll = "again:\nld.volatile.global.u32 %v, [%x];\nsetp.eq.u32 %p, %v, %n;\n@%p bra again;";
+    let module = b.ctx.load_module(ptx("", poll))?;
+    let kernel = module.kernel::<(In<u32>, u32)>("k")?;
+    // SAFETY: the kernel reads one word.
+    let waiter = unsafe { kernel.call(Launch::new(1, 1), (&b.x[0], 0)) };
+    assert_eq!(edges(&fork([waiter, fibber(&b)?])?), "");
+    Ok(())
+}
+
 fn two_such_writers_do_not_go_side_by_side() -> Result<()> {
     let b = Bench::new()?;
     let op = fibber(&b)?;
@@ -104,6 +135,7 @@ fn declaring_what_the_pointer_reaches_frees_the_op() -> Result<()> {
 cases![
     true_signatures_get_no_warning,
     a_write_through_a_read_only_argument_is_warned_of_and_ordered,
+    such_a_write_orders_the_branches_of_a_fork_unless_one_may_wait_for_it,
     two_such_writers_do_not_go_side_by_side,
     a_kernel_that_follows_a_pointer_is_warned_of_and_keeps_its_place,
     declaring_what_the_pointer_reaches_frees_the_op,

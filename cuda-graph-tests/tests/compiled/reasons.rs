@@ -1,12 +1,13 @@
 //! Each reason for an op to keep a launch of its own. `merged_updates` has `Changed`.
 
 use cuda_graph::{
-    Enqueue, EnqueueExt, InOut, Kernel, Launch, Op, Result, UnmergedReason, UnmergedReason::*, sys,
+    Enqueue, EnqueueExt, FullEdgeReason, InOut, Kernel, Launch, Op, Result, UnmergedReason,
+    UnmergedReason::*, sys,
 };
 use cuda_graph_tests::fixture::capture;
 use cuda_graph_tests::{cases, host_driver};
 
-use crate::bench::{ADD, Bench, WORDS, enqueue_all, in_one_block, merged, ptx};
+use crate::bench::{ADD, Bench, WORDS, enqueue_all, in_one_block, merged, ptx, side_by_side};
 use crate::rig::add_with;
 
 /// Puts an op that turns buffer 0 into 0 or 1 between two pairs that merge.
@@ -66,6 +67,39 @@ fn kernels_that_do_not_suit_stay_apart() -> Result<()> {
     check(Rounding, |b| written(b, ".maxntid 32, 1, 1", product))?;
     let mask = "activemask.b32 %v;\nst.global.u32 [%x], %v;";
     check(Unsuitable, |b| written(b, "", mask))
+}
+
+fn a_fill_is_not_called_large_where_only_side_by_side_is_on() -> Result<()> {
+    let b = Bench::new()?;
+    let fill = Op::fill(&b.x[0].slice(..1)?, 1);
+    let report = b.exec(&[fill], side_by_side())?.0.report().unwrap();
+    assert_eq!(Vec::from_iter(report.unmerged_ops()), [(TurnedOff, 1)]);
+    assert!(report.to_string().contains("`merge_in_one_block`"));
+    Ok(())
+}
+
+fn the_report_blames_a_debug_build() -> Result<()> {
+    let debug = |body: &str| {
+        let text = ptx("", body).replace("sm_70", "sm_70, debug");
+        // The assembler asks a debug build for its line information.
+        let text = text.replace("ld.param.u64", ".loc 1 1 1\nld.param.u64");
+        let text = text.replace(".visible", ".global .u32 count;\n.visible");
+        text + ".file 1 \"k.cu\"\n.section .debug_abbrev { }\n.section .debug_info { }\n"
+    };
+    let b = Bench::new()?;
+    let counts = format!("red.global.add.u32 [count], 1;\n{ADD}");
+    for (body, full_edges) in [(ADD, 0), (&*counts, 1)] {
+        let op = call(&b, &b.ctx.load_module(debug(body))?.kernel("k")?);
+        let options = in_one_block().specialize(true);
+        let report = b.exec(&[op.clone(), op], options)?.0.report().unwrap();
+        assert_eq!(Vec::from_iter(report.unmerged_ops()), [(DebugBuild, 2)]);
+        let full = report.full_edges();
+        let blamed = full.filter(|it| it.0 == FullEdgeReason::DebugBuild);
+        assert_eq!(blamed.count(), full_edges, "{report}");
+        let line = "1 kernel not specialized, because the kernel was compiled for debugging";
+        assert!(report.to_string().contains(line), "{report}");
+    }
+    Ok(())
 }
 
 fn an_op_with_no_neighbour_is_alone() -> Result<()> {
@@ -128,6 +162,8 @@ fn a_merged_kernel_that_does_not_compile_falls_back_with_its_log() -> Result<()>
 cases![
     launches_that_do_not_suit_stay_apart,
     kernels_that_do_not_suit_stay_apart,
+    a_fill_is_not_called_large_where_only_side_by_side_is_on,
+    the_report_blames_a_debug_build: HostDriver,
     an_op_with_no_neighbour_is_alone,
     branches_that_conflict_are_not_merged,
     a_plan_has_at_most_64_kinds_of_merged_kernel,

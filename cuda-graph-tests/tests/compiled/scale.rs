@@ -1,16 +1,17 @@
 //! However large a graph is, only so many kernels are generated for it.
 
-use cuda_graph::{Launch, OptimizeReport, Result};
+use cuda_graph::{Launch, OptimizeOptions, OptimizeReport, Result};
 use cuda_graph_tests::fixture::setup;
 use cuda_graph_tests::{cases, host_driver};
 
-use crate::bench::{in_one_block, specialized};
-use crate::rig::{add_with, chain, launched};
+use crate::bench::{in_one_block, side_by_side, specialized, waiting_late};
+use crate::counting::ALLOCATED;
+use crate::rig::{add_with, assert_updated, chain, launched};
 
 const OPS: u32 = 100_000;
 
 /// Eight chains, with a thousand launch shapes among them. Gives the modules that were loaded.
-fn compiled(options: cuda_graph::OptimizeOptions) -> Result<(OptimizeReport, Option<u64>)> {
+fn compiled(options: OptimizeOptions) -> Result<(OptimizeReport, Option<u64>)> {
     let (ctx, mut stream, k) = setup()?;
     let (x, mut rng) = (ctx.buffer_zeroed(8)?, fastrand::Rng::with_seed(1));
     let ops = (0..OPS as usize).map(|at| {
@@ -44,7 +45,37 @@ fn specializing_100_000_ops_compiles_a_bounded_number_of_kernels() -> Result<()>
     Ok(())
 }
 
+/// The bytes that a `set` with a new buffer allocates, which tell how much of the graph it looks at.
+fn work_of_a_set(ops: usize, options: OptimizeOptions) -> Result<usize> {
+    let (ctx, mut stream, k) = setup()?;
+    let x = ctx.buffer_zeroed(ops + 2)?;
+    let add = |at| Ok(k.add(&x.slice(at..=at)?, 1));
+    let (graph, ids) = chain(&mut stream, (0..ops).map(add).collect::<Result<Vec<_>>>()?)?;
+    let mut exec = graph.optimize_with(options)?.instantiate()?;
+    exec.set(ids[0], add(ops)?)?;
+    let before = ALLOCATED.get();
+    assert_updated(exec.set(ids[1], add(ops + 1)?)?, 1);
+    let work = ALLOCATED.get() - before;
+    let words = launched(&exec, &stream, &x)?;
+    assert_eq!((&words[..3], &words[ops..]), (&[0, 0, 1][..], &[1, 1][..]));
+    Ok(work)
+}
+
+fn a_new_buffer_has_the_whole_graph_checked_only_with_merging_or_late_waits() -> Result<()> {
+    for (options, grows) in [
+        (OptimizeOptions::new().lanes(8), false),
+        (specialized().lanes(8), false),
+        (side_by_side(), true),
+        (waiting_late(), true),
+    ] {
+        let (small, large) = (work_of_a_set(100, options)?, work_of_a_set(1000, options)?);
+        assert_eq!(large > 4 * small, grows, "{options}: {small} and {large}");
+    }
+    Ok(())
+}
+
 cases![
+    a_new_buffer_has_the_whole_graph_checked_only_with_merging_or_late_waits,
     merging_100_000_ops_compiles_a_bounded_number_of_kernels: NotUnderSanitizer + Timeout(300),
     specializing_100_000_ops_compiles_a_bounded_number_of_kernels: NotUnderSanitizer + Timeout(300),
 ];

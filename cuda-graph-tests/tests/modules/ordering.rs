@@ -97,6 +97,14 @@ fn a_fork_that_races_on_a_variable_is_found_and_put_in_order() -> Result<()> {
         assert!(race.to_string().contains("\"params\""), "{race}");
         graph.optimize()?.instantiate()?.launch(&r.stream)?;
         assert_eq!(r.words()[0], 3);
+        assert!(
+            r.fork([0, 1].map(|at| r.apply_params(at)))?
+                .validate()
+                .is_valid()
+        );
+        let reading = Op::copy(&r.global("total"), &r.x[0]);
+        let adding = r.op("add_to_total", None, Some(1));
+        assert!(!r.fork([adding, reading])?.validate().is_valid());
     }
     Ok(())
 }
@@ -109,6 +117,9 @@ fn kernels_in_a_fork_race_only_where_one_stores_to_a_variable() -> Result<()> {
     let _ = ["total", "table", "params"].map(|name| r.global(name));
     let validation = both("add_to_total")?.validate();
     assert!(validation.errors()[0].to_string().contains("\"total\""));
+    let reading = Op::copy(&r.global("total"), &r.x[0]);
+    let graph = r.fork([r.op("count", None, Some(1)), reading])?;
+    assert_eq!(graph.validate().errors()[0].kind(), FindingKind::Race);
     for graph in [
         both("count")?,
         r.fork([0, 1].map(|at| r.op("add_from_table", Some(at), Some(1))))?,

@@ -29,6 +29,10 @@ pub fn trials() -> Vec<Trial> {
             ours.iter()
                 .try_for_each(|text| assemble(bench, text, |_| true))
         }),
+        trial("rewritten_kernels_assemble_with_their_lines", |bench| {
+            let text = bench.nvcc("late.cu", &["-ptx", "-lineinfo"])?;
+            assemble(bench, &String::from_utf8(text)?, |_| true)
+        }),
         trial("candles_rewritten_kernels_assemble", |bench| {
             assemble(bench, candle("affine")?, |name| name == "affine_f32")?;
             assemble(bench, candle("unary")?, |name| name == "usin_f32")?;

@@ -7,7 +7,7 @@ use cuda_graph::ErrorKind::{
     Busy, Capturing, InvalidGraph, InvalidInput, OutOfMemory, Unsupported,
 };
 use cuda_graph::{
-    Buffer, CaptureMode, Graph, InOut, Launch, Op, OptimizeOptions, Result, TuneOptions,
+    Buffer, CaptureMode, Enqueue, Graph, InOut, Launch, Op, OptimizeOptions, Result, TuneOptions,
 };
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{assert_refused, setup};
@@ -56,6 +56,35 @@ fn opaque_work_and_printf_are_refused_at_any_depth() -> Result<()> {
     let print = unsafe { print.call(Launch::new(1, 1), (&x,)) };
     let outcome = chain(&mut stream, [print])?.tune(&stream);
     assert_refused(outcome, Unsupported, &["kernel `k` calls `printf`", CURE]);
+    Ok(())
+}
+
+fn a_kernel_that_polls_is_run_only_with_leave() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let flag = ctx.buffer_zeroed::<u32>(1)?;
+    let graph = |look: &str| {
+        let body = format!("again:\n{look}\nsetp.eq.u32 %p, %v, 0;\n@%p bra again;");
+        let kernel = ctx
+            .load_module(ptx("", &body))?
+            .kernel::<(InOut<u32>,)>("k")?;
+        // SAFETY: the kernel touches one word.
+        let op = unsafe { kernel.call(Launch::new(1, 1), (&flag,)) };
+        chain(&mut ctx.stream()?, [op.label("wait")])
+    };
+    let waits = graph("ld.volatile.global.u32 %v, [%x];")?;
+    let others = TuneOptions::new()
+        .repeat_side_effects(true)
+        .run_freely(true);
+    let outcome = waits.try_clone()?.tune_with(&stream, others);
+    let words = ["\"wait\" may wait", "`TuneOptions::allow_polling`"];
+    assert_refused(outcome, Unsupported, &words);
+
+    // This loop ends by its own doing, as one that takes a lock does.
+    graph("atom.global.cas.b32 %v, [%x], 0, 1;")?.tune(&stream)?;
+    assert_eq!(stream.read(&flag)?, [0]);
+    stream.enqueue(Op::fill(&flag, 1))?;
+    let tuned = waits.tune_with(&stream, TuneOptions::new().allow_polling(true))?;
+    assert!(tuned.tune_report().is_some());
     Ok(())
 }
 
@@ -108,6 +137,7 @@ fn bad_input_changes_nothing() -> Result<()> {
 cases![
     a_callback_is_repeated_only_with_leave,
     opaque_work_and_printf_are_refused_at_any_depth,
+    a_kernel_that_polls_is_run_only_with_leave,
     a_copy_that_does_not_fit_is_refused: HostDriver,
     bad_input_changes_nothing,
 ];

@@ -32,7 +32,7 @@ pub struct OptimizeReport {
     unmerged: Vec<(UnmergedReason, usize, String)>,
     specialized: usize,
     late_waits: usize,
-    /// Why kernels did not compile.
+    /// Why kernels were not specialized, or did not compile.
     logs: Vec<String>,
 }
 

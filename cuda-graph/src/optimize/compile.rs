@@ -1,14 +1,16 @@
 //! The step that compiles the edited and generated kernels of a plan.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use cuda_graph_ptx::rewrite::edit::Edit;
+use cuda_graph_ptx::rewrite::wait::Refusal;
 
 use super::merging::Merge;
 use super::plan::{Generated, Tasks};
 use super::specializing::Special;
-use super::{Facts, Task};
+use super::{Facts, FullEdgeReason, Task};
 use crate::error::{Error, Result};
 use crate::op::{KernelCall, Program};
 use crate::resource::{Function, MergedKernel, Recipe, SpecialKernel};
@@ -20,10 +22,38 @@ pub(super) struct Compiler {
     merged: HashMap<Recipe, Option<Arc<MergedKernel>>>,
     failed: HashSet<*const Function>,
     /// What did not compile, with the compiler's log.
-    pub(super) logs: Vec<String>,
+    logs: Vec<String>,
+    /// The kernels that cannot be specialized, by the reason.
+    general: BTreeMap<String, BTreeSet<String>>,
+    /// Whether the options ask for specializing.
+    specializes: bool,
 }
 
 impl Compiler {
+    pub(super) fn new(specializes: bool) -> Self {
+        Self {
+            specializes,
+            ..Self::default()
+        }
+    }
+
+    /// Lines for the report, on the kernels that were left as they are.
+    pub(super) fn into_logs(self) -> Vec<String> {
+        let lines = self.general.into_iter().filter_map(|(reason, kernels)| {
+            let (count, first) = (kernels.len(), kernels.first()?);
+            let plural = if count == 1 { "" } else { "s" };
+            Some(format!(
+                "{count} kernel{plural} not specialized, because {reason}; the first: `{first}`"
+            ))
+        });
+        lines.chain(self.logs).collect()
+    }
+
+    fn note_general(&mut self, function: &Function, reason: impl Display) {
+        let kernels = self.general.entry(reason.to_string()).or_default();
+        kernels.insert(function.name.clone());
+    }
+
     /// Gives every task the function that the plan means, and tells whether it could. If not,
     /// `facts` now rule out a rewrite that failed.
     pub(super) fn run(
@@ -75,7 +105,7 @@ impl Compiler {
         }
         if let Some(Generated::Special(special)) = tasks.generated(task) {
             special.kernel.get_or_init(|| {
-                specialize(special, call).unwrap_or_else(|error| {
+                self.specialize(special, call).unwrap_or_else(|error| {
                     self.logs.push(format!(
                         "kernel `{}` is not specialized: {error}",
                         call.function.name
@@ -83,8 +113,35 @@ impl Compiler {
                     None
                 })
             });
+        } else if let Some(reason) = facts.refusal(call).filter(|_| self.specializes) {
+            self.note_general(&call.function, reason);
         }
         true
+    }
+
+    /// Where the kernel cannot be specialized, it may still wait late.
+    fn specialize(
+        &mut self,
+        special: &Special,
+        call: &KernelCall,
+    ) -> Result<Option<SpecialKernel>> {
+        let mut kernel = special.function.specialize(&special.edit)?;
+        if let (Err(refusal), Some(_)) = (&kernel, &special.edit.fixed) {
+            match refusal {
+                Refusal::DebugTarget => {
+                    self.note_general(&call.function, FullEdgeReason::DebugBuild)
+                }
+                _ => self.note_general(&call.function, refusal),
+            }
+            if special.waits_late() {
+                kernel = special.function.specialize(&Edit {
+                    fixed: None,
+                    ..special.edit.clone()
+                })?;
+            }
+        }
+        (kernel.iter()).try_for_each(|it| it.entry.prepare_for(&call.launch.geometry))?;
+        Ok(kernel.ok())
     }
 
     fn merged(
@@ -120,21 +177,6 @@ impl Compiler {
             .or_insert_with_key(compile)
             .clone()
     }
-}
-
-/// Where the kernel cannot be specialized, it may still wait late.
-fn specialize(special: &Special, call: &KernelCall) -> Result<Option<SpecialKernel>> {
-    let mut kernel = special.function.specialize(&special.edit)?;
-    if kernel.is_none() && special.edit.fixed.is_some() && special.waits_late() {
-        kernel = special.function.specialize(&Edit {
-            fixed: None,
-            ..special.edit.clone()
-        })?;
-    }
-    kernel
-        .iter()
-        .try_for_each(|it| it.entry.prepare_for(&call.launch.geometry))?;
-    Ok(kernel)
 }
 
 pub(super) fn one(task: Task, call: &KernelCall) -> Result<()> {

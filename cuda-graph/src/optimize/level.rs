@@ -75,11 +75,11 @@ impl Level<'_> {
             let written = self.written_by(merge.members.iter().map(|it| it.op), merge.stages);
             for member in &merge.members {
                 let op = self.program.op(member.op as usize);
-                let task = outline
-                    .task_of(member.op as usize)
-                    .filter(|_| member.fits(self.facts, op));
-                let task = task
-                    .ok_or_else(|| format!("{op} is merged, and its kernel or launch changed"))?;
+                if let Some(change) = member.misfit(self.facts, op) {
+                    return Err(format!("{op} is merged, and {change}"));
+                }
+                let task = outline.task_of(member.op as usize);
+                let task = task.ok_or_else(|| format!("{op} is merged, and is no longer work"))?;
                 let part = self.part(&self.facts.as_call(op), &written);
                 if !part
                     .is_some_and(|it| it.changed.iter().all(|it| member.part.changed.contains(it)))
@@ -97,9 +97,11 @@ impl Level<'_> {
                 &own,
             )
         };
-        match outline.stretches.iter().all(is_in_order) && !self.has_racing_branches() {
-            true => Ok(()),
-            false => Err("the ranges need other ops to be merged".into()),
+        if self.has_racing_branches() {
+            return Err("forked branches now conflict, and so cannot have merged ops".into());
+        } else if !outline.stretches.iter().all(is_in_order) {
+            return Err("the new ops need an order that the merged launches do not keep".into());
         }
+        Ok(())
     }
 }

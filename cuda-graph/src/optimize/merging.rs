@@ -10,7 +10,7 @@ use cuda_graph_ptx::rewrite::merge::{self, Cost, Form as Way};
 use super::level::Level;
 use super::{Facts, UnmergedReason, links};
 use crate::op::{Form, Op};
-use crate::order::{self, Candidate, Need, Place};
+use crate::order::{self, Candidate, Need, Place, Touch};
 use crate::resource::{MergedKernel, Part};
 
 /// Each kind of merged kernel is compiled, so a plan has at most this many.
@@ -36,6 +36,8 @@ pub(crate) struct Member {
     pub(super) run: u32,
     pub(super) stage: u32,
     pub(super) part: Arc<Part>,
+    /// Whether it suits its place only while its buffers do not overlap.
+    needs_distinct: bool,
 }
 
 impl Member {
@@ -45,13 +47,47 @@ impl Member {
 
     /// Whether `op` has the kernel and the launch that this place was made for.
     pub(super) fn fits(&self, facts: &Facts<'_>, op: &Op) -> bool {
+        self.misfit(facts, op).is_none()
+    }
+
+    /// What keeps `op` from this place, as the end of a sentence about it.
+    pub(super) fn misfit(&self, facts: &Facts<'_>, op: &Op) -> Option<&'static str> {
         let work = facts.as_call(op);
-        work.kernel().is_some_and(|call| {
-            let is_plain = links::bar(&work).is_none() && !call.waits && !op.has_condition();
-            is_plain
-                && Part::new(&call.function, &call.launch.geometry).launch() == self.part.launch()
+        let Some(call) = work.kernel() else {
+            return Some("is now of a kind that cannot be");
+        };
+        let (was, now) = (&self.part, Part::new(&call.function, &call.launch.geometry));
+        Some(if !Arc::ptr_eq(&was.function, &now.function) {
+            "has another kernel now"
+        } else if was.launch() != now.launch() && op.kernel().is_none() {
+            "has a new length, which needs other threads"
+        } else if was.launch() != now.launch() {
+            "has another grid, block or size of shared memory now"
+        } else if op.writes_constant() {
+            "now writes a `__constant__` variable"
+        } else if links::bar(&work).is_some() || call.waits || op.has_condition() {
+            "is now opaque, or has a launch attribute, a wait or a condition"
+        } else if self.needs_distinct && may_alias(facts, op) {
+            "its buffers may now overlap, so its threads could wait for each other in vain"
+        } else {
+            return None;
         })
     }
+}
+
+/// Whether a kernel may reach bytes that it writes in two ways.
+fn may_alias(facts: &Facts<'_>, op: &Op) -> bool {
+    let mut all = Vec::new();
+    facts.touches(op, &mut all);
+    let meets = |(at, a): (usize, &Touch)| {
+        let mut earlier = all[..at].iter();
+        earlier.any(|b| (a.writes || b.writes) && a.start < b.end && b.start < a.end)
+    };
+    // Nothing tells which of its pointers lead into a range that is not an argument.
+    op.declares_more()
+        || op.aliased_arguments().next().is_some()
+        || !op.undeclared_buffers().is_empty()
+        || all.iter().enumerate().any(meets)
 }
 
 /// What is kept from one level of a program to the next.
@@ -165,6 +201,8 @@ impl Merger {
             || op.has_condition()
         {
             return Err(UnmergedReason::LaunchAttribute);
+        } else if op.kernel().is_none() && options.block_threads == 0 {
+            return Err(UnmergedReason::TurnedOff);
         } else if !level.facts.may_merge(&call.function) {
             return Err(UnmergedReason::EditFailed);
         }
@@ -186,6 +224,10 @@ impl Merger {
             }
         };
         let in_block = cost(Way::InOneBlock, threads <= options.block_threads.into());
+        let in_block = in_block.and_then(|it| match it.0.if_aliased {
+            Some(refusal) if may_alias(level.facts, op) => Err(UnmergedReason::of(refusal)),
+            _ => Ok(it),
+        });
         let is_sibling =
             options.side_by_side && op.kernel().is_some() && geometry.blocks() <= MAX_BLOCKS;
         let beside = cost(Way::SideBySide, is_sibling);
@@ -230,8 +272,11 @@ impl Merger {
         &mut self,
         level: &Level<'_>,
         ops: Vec<(u32, Place)>,
-        inner: Vec<Need>,
+        mut inner: Vec<Need>,
     ) -> Option<Merge> {
+        // Two ops can conflict in several ranges, and have one edge all the same.
+        inner.sort_by_key(|&(from, to, _)| (to, from));
+        inner.dedup_by_key(|&mut (from, to, _)| (to, from));
         let stages = 1 + ops.iter().map(|it| it.1.stage).max()?;
         let written = level.written_by(ops.iter().map(|it| it.0), stages);
         let (mut runs, mut members) = (HashMap::new(), Vec::with_capacity(ops.len()));
@@ -240,6 +285,9 @@ impl Merger {
             let work = level.facts.as_call(level.program.op(op as usize));
             let part = level.part(&work, &written)?;
             let geometry = &work.kernel()?.launch.geometry;
+            let own = Part::new(&part.function, geometry);
+            let cost = (stages > 1).then(|| self.cost(own, Way::InOneBlock));
+            let needs_distinct = matches!(cost, Some(Ok((it, _))) if it.if_aliased.is_some());
             blocks += geometry.blocks();
             threads += geometry.blocks() * geometry.threads();
             let part = self
@@ -255,6 +303,7 @@ impl Merger {
                 run,
                 stage: place.stage,
                 part,
+                needs_distinct,
             });
         }
         members.sort_unstable_by_key(|it| (it.run, it.stage, it.op));

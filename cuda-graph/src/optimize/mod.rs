@@ -57,7 +57,7 @@ const PASSES: [fn(&Input<'_>, &mut Tasks); 4] =
 /// Plans `program`, and compiles the kernels that the plan needs.
 pub(crate) fn optimize(context: &Context, program: &Program, choices: Choices) -> Result<Plan> {
     let mut facts = Facts::of_graph(context, program, choices.options)?;
-    let mut compiler = compile::Compiler::default();
+    let mut compiler = compile::Compiler::new(choices.options.specialize);
     // Each round that fails rules another rewrite out, so this ends.
     loop {
         let mut planner = Planner {
@@ -69,7 +69,7 @@ pub(crate) fn optimize(context: &Context, program: &Program, choices: Choices) -
         let mut tasks = planner.plan(program, [&choices.unlinked, &choices.apart]);
         drop(planner);
         if compiler.run(program, &mut tasks, &mut facts) {
-            return Ok(Plan::new(tasks, choices, compiler.logs));
+            return Ok(Plan::new(tasks, choices, compiler.into_logs()));
         }
     }
 }

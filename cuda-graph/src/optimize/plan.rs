@@ -21,7 +21,7 @@ pub(crate) struct Plan(Option<Arc<Optimized>>);
 struct Optimized {
     top: Tasks,
     choices: Choices,
-    /// Why kernels could not be compiled, with the compiler's log.
+    /// Why kernels could not be specialized or compiled, with the compiler's log.
     logs: Vec<String>,
 }
 

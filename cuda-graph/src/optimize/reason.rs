@@ -4,6 +4,9 @@ use std::fmt;
 
 use cuda_graph_ptx::rewrite::wait::Refusal;
 
+const DEBUG_BUILD: &str =
+    "the kernel was compiled for debugging (use `-lineinfo` in place of `-G`)";
+
 /// Why an edge of an optimized graph is not programmatic, so that its second op starts only after
 /// its first has finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -45,6 +48,8 @@ pub enum FullEdgeReason {
     MightLose,
     /// One end writes a `__constant__` variable, which later kernels read through a cache of its own.
     WritesConstant,
+    /// The kernel was compiled with `nvcc -G`, and uses module variables.
+    DebugBuild,
 }
 
 impl fmt::Display for FullEdgeReason {
@@ -67,6 +72,7 @@ impl fmt::Display for FullEdgeReason {
                 "one end is in a wide fork or rereads its data, where starting early can lose"
             }
             Self::WritesConstant => "one end writes a `__constant__` variable",
+            Self::DebugBuild => DEBUG_BUILD,
             Self::EditFailed => "the edited kernel did not compile or fit",
             Self::UncheckedDevice => {
                 "the kernel has `.nc` loads, which are known to stay below a wait only on compute \
@@ -86,6 +92,7 @@ impl FullEdgeReason {
             Refusal::UserGlobals => Self::UserGlobals,
             Refusal::HoistedLoads => Self::HoistedLoads,
             Refusal::UnknownCall => Self::UnknownCall,
+            Refusal::DebugTarget => Self::DebugBuild,
             _ => Self::NotUnderstood,
         }
     }
@@ -125,6 +132,10 @@ pub enum UnmergedReason {
     EditFailed,
     /// It writes a `__constant__` variable.
     WritesConstant,
+    /// The kernel was compiled with `nvcc -G`.
+    DebugBuild,
+    /// It is a fill or a copy, which merge only in one block, and the options leave that off.
+    TurnedOff,
 }
 
 impl fmt::Display for UnmergedReason {
@@ -132,7 +143,7 @@ impl fmt::Display for UnmergedReason {
         f.write_str(match self {
             Self::Alone => "nothing that suits it is next to it",
             Self::NotKernel => "it is not a kernel",
-            Self::TooLarge => "it is too large for one block",
+            Self::TooLarge => "it has more threads or shared memory than can be merged",
             Self::Opaque => "it is opaque, or follows pointers",
             Self::LaunchAttribute => "it has a launch attribute, a wait or a condition of its own",
             Self::Changed => "it was disabled, or its kernel or launch changed",
@@ -145,6 +156,8 @@ impl fmt::Display for UnmergedReason {
             Self::TooManyKinds => "the plan has as many kinds of merged kernel as it may",
             Self::EditFailed => "the merged kernel did not compile or fit",
             Self::WritesConstant => "it writes a `__constant__` variable",
+            Self::DebugBuild => DEBUG_BUILD,
+            Self::TurnedOff => "fills and copies merge only with `merge_in_one_block`",
         })
     }
 }
@@ -158,6 +171,7 @@ impl UnmergedReason {
             Refusal::Rounding => Self::Rounding,
             Refusal::Cluster => Self::LaunchAttribute,
             Refusal::Geometry | Refusal::NoRoom => Self::TooLarge,
+            Refusal::DebugTarget => Self::DebugBuild,
             _ => Self::Unsuitable,
         }
     }

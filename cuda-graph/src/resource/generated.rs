@@ -19,17 +19,16 @@ pub(crate) struct SpecialKernel {
 }
 
 impl Function {
-    /// `None` if the kernel cannot be edited in this way.
-    pub(crate) fn specialize(&self, edit: &Edit) -> Result<Option<SpecialKernel>> {
-        let Ok(edited) = self
-            .analysis()
-            .and_then(|it| edit::edit(it, &self.name, edit))
-        else {
-            return Ok(None);
+    /// The inner error is why the kernel cannot be edited in this way.
+    pub(crate) fn specialize(&self, edit: &Edit) -> Result<Result<SpecialKernel, Refusal>> {
+        let analysis = self.analysis();
+        let edited = match analysis.and_then(|it| edit::edit(it, &self.name, edit)) {
+            Ok(edited) => edited,
+            Err(refusal) => return Ok(Err(refusal)),
         };
         let entry = self.load_copy(&edited, false)?;
         let baked = edited.baked;
-        Ok(Some(SpecialKernel { entry, baked }))
+        Ok(Ok(SpecialKernel { entry, baked }))
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytemuck::Pod;
-use cuda_graph_ptx::analysis::{Analysis, Source, VariableUse};
+use cuda_graph_ptx::analysis::{Access, Analysis, Source, VariableUse};
 use cuda_graph_ptx::ir::{ItemKind, Space, Variable};
 use cuda_graph_ptx::rewrite::wait::Refusal;
 
@@ -190,25 +190,31 @@ impl Function {
     }
 
     /// Visits those of its variables that the user has had as buffers, each with its name. Unlike
-    /// [`Self::variables`], this is grounds for an error, so a write that is in doubt is left out.
+    /// [`Self::variables`], this is grounds for an error, so two kernels conflict here only where
+    /// their PTX shows that.
     pub(crate) fn taken_variables(&self, mut visit: impl FnMut(&str, Touch)) {
         for taken in &*lock(&self.code.taken) {
-            let used = self
-                .uses()
-                .map(|uses| uses.iter().find(|it| *it.name == *taken.symbol));
-            let writes = match used {
-                Some(None) => continue,
-                Some(Some(used)) => used.may_write && self.stores_to(used),
-                None => false,
+            let (writes, is_atomic) = if let Some(uses) = self.uses() {
+                let Some(used) = uses.iter().find(|it| *it.name == *taken.symbol) else {
+                    continue;
+                };
+                let change = self.change_to(used);
+                (change.is_some(), change.is_some_and(|it| !it.writes))
+            } else {
+                // This conflicts with any op on the buffer, but not with another such kernel.
+                (true, true)
             };
-            visit(&taken.name, Touch::new(taken.range.clone(), writes));
+            let touch = Touch::new(taken.range.clone(), writes);
+            visit(&taken.name, touch.used(writes, is_atomic));
         }
     }
 
-    fn stores_to(&self, variable: &VariableUse) -> bool {
-        let sure = self.accesses().filter(|it| it.opaque.is_none());
-        let mut all = sure.into_iter().flat_map(|it| &it.sources);
-        all.any(|it| it.source == Source::Variable(variable.id) && it.writes)
+    /// How it is seen to change a variable, if it is.
+    fn change_to(&self, variable: &VariableUse) -> Option<&Access> {
+        let sure = self.accesses().filter(|it| it.opaque.is_none())?;
+        let mut all = sure.sources.iter();
+        let access = all.find(|it| it.source == Source::Variable(variable.id))?;
+        (variable.may_write && (access.writes || access.atomics)).then_some(access)
     }
 
     /// No copy that has been planned takes more addresses of variables than this.

@@ -10,6 +10,8 @@
 //! | `%tid_x` to `%nctaid_z`, `%smem_size` | What the special registers would |
 //! | `%zero` | 0, which the assembler cannot know |
 
+use std::collections::HashMap;
+
 use super::checks::{self, MOST_SHARED_BYTES};
 use super::{Form, Member, Slots};
 use crate::Refusal;
@@ -19,8 +21,8 @@ use crate::analysis::origins::{Origins, UNKNOWN};
 use crate::analysis::rounding::Rounding;
 use crate::flat::flow::Flow;
 use crate::flat::kinds::{self, Special};
-use crate::flat::{Flat, Step, Style, address, instruction, rename};
-use crate::ir::{Instruction, Item, Operand, Space, Text, Type};
+use crate::flat::{Flat, Step, address, instruction, rename};
+use crate::ir::{File, Instruction, Item, ItemKind, Operand, Position, Space, Text, Type};
 use crate::rewrite::kernel::{Kernel, MOST_PARAMETER_BYTES};
 use crate::rewrite::variables::{self, Place};
 
@@ -234,6 +236,34 @@ impl<'a> Body<'a> {
         items
     }
 
+    /// Has its line information refer to `files`, and adds those that are missing there.
+    pub(super) fn number_files(&mut self, files: &mut Vec<File>) {
+        let items = self.kernel.analysis.module().items.iter();
+        let own: HashMap<u32, &File> = (items.filter_map(|item| match &item.kind {
+            ItemKind::File(file) => Some((file.index, file)),
+            _ => None,
+        }))
+        .collect();
+        let blocks = self.kernel.flat.blocks.iter_mut();
+        for step in blocks.flat_map(|it| &mut it.steps) {
+            step.position = step.position.and_then(|position| {
+                let file = *own.get(&position.file)?;
+                let known = files.iter().position(|it| it.path == file.path);
+                let index = known.unwrap_or(files.len()) as u32 + 1;
+                if known.is_none() {
+                    files.push(File {
+                        index,
+                        ..file.clone()
+                    });
+                }
+                Some(Position {
+                    file: index,
+                    ..position
+                })
+            });
+        }
+    }
+
     /// Has no load take the memory to be unchanging.
     pub(super) fn make_coherent(&mut self) {
         let steps = self
@@ -249,11 +279,12 @@ impl<'a> Body<'a> {
 
     /// The code in a scope of its own. `leave` stands for a return.
     pub(super) fn print(&self, leave: &str) -> String {
-        let positions = false;
-        format!(
-            "\t{{\n{}\t}}\n",
-            self.kernel.flat.print(Style { leave, positions })
-        )
+        let flat = &self.kernel.flat;
+        // Line 0 is none, so that the code after this is not taken for its last line.
+        let last = flat.steps().find_map(|it| it.position);
+        let end = last.map(|it| format!("\t.loc {} 0 0\n", it.file));
+        let code = flat.print(leave);
+        format!("\t{{\n{code}{}\t}}\n", end.unwrap_or_default())
     }
 }
 

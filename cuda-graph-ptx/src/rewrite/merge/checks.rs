@@ -4,8 +4,8 @@ use super::body::Body;
 use super::{Form, Member};
 use crate::Refusal;
 use crate::analysis::accesses::Uses;
-use crate::analysis::origins::{Origins, UNKNOWN};
-use crate::analysis::polling::polls;
+use crate::analysis::origins::{Origins, SOURCES, UNKNOWN};
+use crate::analysis::polling::{polls, spins};
 use crate::analysis::races;
 use crate::analysis::rounding::Rounding;
 use crate::analysis::uniformity::{self, Among};
@@ -105,14 +105,18 @@ pub(super) fn launch(body: &Body<'_>, member: &Member<'_>, form: Form) -> Result
         return Err(Refusal::NoRoom);
     }
     match form {
-        Form::InOneBlock if body.has_barriers || body.has_collectives => company(body, member),
-        _ => Ok(()),
+        Form::InOneBlock => waits(body, member, false),
+        Form::SideBySide => Ok(()),
     }
 }
 
-/// A barrier or a shuffle does not wait for a thread that has ended. In one block such a thread
-/// lives on, so all the threads that could be waited for must come.
-fn company(body: &Body<'_>, member: &Member<'_>) -> Result<(), Refusal> {
+/// Refuses a launch whose threads might wait for each other in vain, once they are in one block. If
+/// its buffers `overlap`, a store through any of them can change what another holds.
+pub(super) fn waits(body: &Body<'_>, member: &Member<'_>, overlap: bool) -> Result<(), Refusal> {
+    let meets = body.has_barriers || body.has_collectives;
+    if !meets && member.blocks() == 1 {
+        return Ok(());
+    }
     let flow = Flow::new(&body.original);
     let origins = Origins::new(
         &flow,
@@ -120,14 +124,34 @@ fn company(body: &Body<'_>, member: &Member<'_>) -> Result<(), Refusal> {
         &body.kernel.function.parameters,
     );
     let uses = Uses::new(&flow, &origins);
-    let races_in_shared = races::shared_loads(&flow, &origins);
+    let written = uses.writes | uses.atomics;
+    let written = written | UNKNOWN | if overlap && written != 0 { SOURCES } else { 0 };
     let may_race = |node: &Node<'_>| {
         let load = node.instruction;
-        races_in_shared[node.index]
-            || matches!(kinds::space(load), None | Some(Space::Global))
-                && origins.of_access(load) & (uses.writes | uses.atomics | UNKNOWN) != 0
+        matches!(kinds::space(load), None | Some(Space::Global))
+            && origins.of_access(load) & written != 0
     };
-    let paths = uniformity::paths(&flow, member.block, &may_race);
+    // Its blocks may take turns, and the one that would end the wait may come later.
+    if member.blocks() > 1 && spins(&flow, &|it| may_race(it) && !it.instruction.has("nc")) {
+        return Err(Refusal::Polls);
+    }
+    match meets {
+        true => company(&flow, &origins, member, &may_race),
+        false => Ok(()),
+    }
+}
+
+/// A barrier or a shuffle does not wait for a thread that has ended. In one block such a thread
+/// lives on, so all the threads that could be waited for must come.
+fn company(
+    flow: &Flow<'_>,
+    origins: &Origins<'_>,
+    member: &Member<'_>,
+    races_in_global: &dyn Fn(&Node<'_>) -> bool,
+) -> Result<(), Refusal> {
+    let races_in_shared = races::shared_loads(flow, origins);
+    let may_race = |node: &Node<'_>| races_in_shared[node.index] || races_in_global(node);
+    let paths = uniformity::paths(flow, member.block, &may_race);
     let is_safe = flow.nodes.iter().all(|node| {
         let it = node.instruction;
         let needs = match (kinds::is_barrier(it), kinds::is_collective(it)) {

@@ -54,6 +54,9 @@ pub struct Cost {
     pub shared_bytes: u32,
     /// The most that it adds to [`Merged::parameters`]. A merged kernel needs 32 bytes besides.
     pub parameter_bytes: usize,
+    /// Why it cannot be merged after all, if bytes that it writes can be reached through two of its
+    /// sources.
+    pub if_aliased: Option<Refusal>,
 }
 
 /// A module with one kernel, and how to launch it.
@@ -93,7 +96,9 @@ pub fn check(member: &Member<'_>, form: Form) -> Result<Cost, Refusal> {
     let kernel = Kernel::new(member.analysis, member.kernel)?;
     let body = body::Body::new(kernel, &[], form)?;
     checks::launch(&body, member, form)?;
+    let aliased = (form == Form::InOneBlock).then(|| checks::waits(&body, member, true));
     Ok(Cost {
+        if_aliased: aliased.and_then(Result::err),
         instructions: body.size,
         shared_bytes: body.shared_bytes(member),
         parameter_bytes: body.row_bytes + if form == Form::SideBySide { 4 } else { 0 },

@@ -8,8 +8,8 @@ use super::{Form, Member, checks};
 use crate::Refusal;
 use crate::analysis::Source;
 use crate::flat::wait_text;
-use crate::ir::Module;
-use crate::rewrite::kernel::{Kernel, allow_parameters, allow_waits};
+use crate::ir::{ItemKind, Module};
+use crate::rewrite::kernel::{Kernel, allow_parameters, allow_waits, item};
 use crate::rewrite::wait::Trigger;
 
 /// The parameters start with this many zero bytes, for `%zero`.
@@ -73,9 +73,13 @@ impl<'a> Bodies<'a> {
         for body in &all {
             body.kernel.add_prototypes(&mut module);
         }
+        let mut files = Vec::new();
         for (index, body) in all.iter_mut().enumerate() {
             module.items.extend(body.name_tables(index));
+            body.number_files(&mut files);
         }
+        let files = files.into_iter().map(ItemKind::File);
+        module.items.extend(files.map(item));
         let names: Vec<&str> = kernels.iter().map(|it| it.0.kernel).collect();
         let name = name(&names, members.len());
         Ok(Self {

@@ -110,3 +110,20 @@ pub(super) fn refuse_lasting(program: &Program, all: &[Effects], may_change: boo
     }
     Ok(())
 }
+
+/// Refuses a program that may wait for a signal, which nothing sends while it is tuned.
+pub(super) fn refuse_polling(program: &Program) -> Result<()> {
+    // The blocks of a cooperative launch poll for each other.
+    let polls = |op: &Op| {
+        let call = op.kernel().filter(|it| !it.launch.geometry.cooperative);
+        call.and_then(|it| it.function.accesses())
+            .is_some_and(|it| it.awaits_signal)
+    };
+    program.find(polls).map_or(Ok(()), |op| {
+        Err(Error::unsupported(format_args!(
+            "{op} may wait in a loop for memory to change, and so might never end; if each of \
+             hundreds of runs gets its signal, set `TuneOptions::allow_polling`, or else use \
+             `optimize`, which runs nothing"
+        )))
+    })
+}

@@ -54,9 +54,10 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// The graph has [side effects](TuneOptions::repeat_side_effects) or work recorded in place,
-    /// there is [no memory for the copy](TuneOptions::run_freely), or it cannot be instantiated or
-    /// launched on `stream`. The error hands the graph back.
+    /// The graph has [side effects](TuneOptions::repeat_side_effects), a kernel that
+    /// [polls](TuneOptions::allow_polling) or work recorded in place, there is
+    /// [no memory for the copy](TuneOptions::run_freely), or it cannot be instantiated or launched on
+    /// `stream`. The error hands the graph back.
     pub fn tune(self, stream: &StreamHandle) -> Result<Self, Rejected<Self>> {
         self.tune_with(stream, TuneOptions::new())
     }
@@ -104,6 +105,9 @@ fn choose(
     let effects = effects::of(program, optimize::touches(context, program)?);
     if !options.repeat_side_effects {
         effects::refuse_lasting(program, &effects, options.run_freely)?;
+    }
+    if !options.allow_polling {
+        effects::refuse_polling(program)?;
     }
     let saved = match options.run_freely {
         true => Saved::default(),

@@ -11,6 +11,7 @@ pub struct TuneOptions {
     pub(super) base: Option<OptimizeOptions>,
     pub(super) run_freely: bool,
     pub(super) repeat_side_effects: bool,
+    pub(super) allow_polling: bool,
     pub(super) time_limit: Duration,
 }
 
@@ -20,6 +21,7 @@ impl Default for TuneOptions {
             base: None,
             run_freely: false,
             repeat_side_effects: false,
+            allow_polling: false,
             time_limit: Duration::from_secs(12),
         }
     }
@@ -53,6 +55,15 @@ impl TuneOptions {
     pub fn repeat_side_effects(self, repeat_side_effects: bool) -> Self {
         Self {
             repeat_side_effects,
+            ..self
+        }
+    }
+
+    /// Lets the graph have kernels that wait in a loop for memory to change. Each of the many runs
+    /// must then get its signal, or `tune` never returns. By default such a graph is refused.
+    pub fn allow_polling(self, allow_polling: bool) -> Self {
+        Self {
+            allow_polling,
             ..self
         }
     }
