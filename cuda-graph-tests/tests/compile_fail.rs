@@ -2,7 +2,7 @@
 
 use cuda_graph::{
     Buffer, Context, Dynamic, Error, Event, Graph, GraphExec, Kernel, LazyExec, Module, Op,
-    PinnedBuffer, Stream, StreamHandle,
+    PinnedBuffer, Region, Stream, StreamHandle, TensorMap,
 };
 
 #[test]
@@ -15,5 +15,5 @@ const _: fn() = || {
     fn shareable<T: Send + Sync + 'static>() {}
     shareable::<(Context, Stream, StreamHandle, Event, Error)>();
     shareable::<(Buffer<u8>, PinnedBuffer<u8>, Module, Kernel<Dynamic>, Op)>();
-    shareable::<(Graph, GraphExec, LazyExec)>();
+    shareable::<(Graph, GraphExec, LazyExec, Region, TensorMap<u8>)>();
 };

@@ -40,7 +40,7 @@ extern "C" __global__ void add_term(float* sum, float term) { atomicAdd(sum, ter
 
 // A tensor map of two dimensions, as the host driver encodes it.
 struct alignas(64) HostMap {
-  const unsigned* address;
+  unsigned* address;
   size_t kind, sizes[5], strides[4], tile[5];
 };
 
@@ -55,3 +55,17 @@ extern "C" __global__ void load_tile_by_hand(const __grid_constant__ HostMap map
   }
   if (first_in_grid()) out[count] = map.kind;
 }
+
+// What `scale_tiles` of tma.cu does, for the host driver, which has no bulk copies.
+extern "C" __global__ void scale_tiles_by_hand(const __grid_constant__ HostMap from,
+                                               const __grid_constant__ HostMap to, unsigned by) {
+  unsigned column = 32 * blockIdx.x + threadIdx.x, row = 8 * blockIdx.y + threadIdx.y;
+  if (column < to.sizes[0] && row < to.sizes[1])
+    to.address[row * (to.strides[0] / 4) + column] =
+        from.address[row * (from.strides[0] / 4) + column] * by + 1;
+}
+
+__device__ unsigned tally[24];
+
+// tally[i] = 3 * tally[i] + by.
+extern "C" __global__ void stir_tally(unsigned by) { GRID_STRIDE(i, 24) tally[i] = 3 * tally[i] + by; }

@@ -6,12 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cuda_graph::sys::{self, CUresult};
 use cuda_graph::{
     Buffer, Context, Enqueue, EnqueueExt, Event, Foreign, ForeignOutput, Graph, Launch, Op, OpId,
-    PinnedBuffer, Predicate, Result, Rows, Storage,
+    PinnedBuffer, Planes, Predicate, Result, Rows, Storage,
 };
 
+use crate::arguments::TALLY;
 use crate::loaded::Kernels;
-use crate::model::count_from;
-use crate::step::{Declared, Span, Step, Test, Work};
+use crate::model::{Model, count_from};
+use crate::step::{Declared, Grid, Span, Step, Test, Work};
 
 /// One program's handles. An op takes its memory from whichever handle covers it.
 pub struct Device<'k> {
@@ -35,6 +36,14 @@ impl<'k> Device<'k> {
             awaited: kernels.ctx.event()?,
             host_sum: Arc::default(),
         })
+    }
+
+    /// Makes the module's variable the first memory of `model`. What it holds is set by `stream`.
+    pub fn take_tally(&mut self, model: &mut Model, stream: &mut dyn Enqueue) -> Result<()> {
+        let (tally, words) = (self.kernels.specials.tally.clone(), count_from(7, TALLY));
+        stream.enqueue(Op::upload(&words, &tally))?;
+        self.buffers.push((model.allocate(words, false), tally));
+        Ok(())
     }
 
     pub fn ctx(&self) -> &'k Context {
@@ -85,6 +94,12 @@ impl<'k> Device<'k> {
                     } => self.foreign(q, from, to, value, declared)?,
                     _ => q.enqueue(self.op(&mut leaf.work)?)?,
                 });
+            }
+            &mut Step::Staged([from, to], _) => {
+                let staged = q.temporary(to.len)?;
+                q.enqueue(Op::copy(&self.buffer(from)?, &staged))?;
+                q.enqueue(self.kernels.basic.add(&staged, 1))?;
+                q.enqueue(Op::copy(&staged, &self.buffer(to)?))?;
             }
             Step::Fork(branches) => q.fork(|fork| {
                 branches
@@ -204,16 +219,18 @@ impl<'k> Device<'k> {
             }
             Work::Add { to, by } => self.kernels.basic.add(&self.buffer(to)?, by),
             Work::Copy { from, to } => self.copy(from, to, None)?,
-            Work::Copy2d { from, to, grid } => {
-                let rows = Rows::new(grid.rows, grid.width).pitches(grid.from_pitch, grid.to_pitch);
-                self.copy(from, to, Some(rows))?
-            }
+            Work::CopyRows { from, to, grid } => self.copy(from, to, Some(grid))?,
+            Work::Special { kind, to, by } => self.kernels.specials.op(self, kind, to, by)?,
             Work::Fill { to, value } => Op::fill(&self.buffer(to)?, value),
             Work::FillPairs { to, pair } => Op::fill(&self.buffer(to)?.cast()?, pair),
             Work::Upload { to, first } => Op::upload(&count_from(first, to.len), &self.buffer(to)?),
             Work::Host { amount } => {
                 let sum = Arc::clone(&self.host_sum);
                 Op::host(move || _ = sum.fetch_add(amount, Ordering::SeqCst))
+            }
+            Work::HostMix { to, from, salt } => {
+                let (from, to) = (self.pinned(from)?, self.pinned(to)?);
+                Op::host_with(&from, &to, move |from, to| kernels::mix(to, from, salt))
             }
             Work::Record => Op::record(&self.recorded),
             Work::Wait => Op::wait(&self.awaited),
@@ -227,9 +244,17 @@ impl<'k> Device<'k> {
         })
     }
 
-    fn copy(&self, from: Span, to: Span, rows: Option<Rows>) -> Result<Op> {
-        fn copy(from: &impl Storage<u32>, to: &impl Storage<u32>, rows: Option<Rows>) -> Op {
-            rows.map_or_else(|| Op::copy(from, to), |rows| Op::copy_2d(from, to, rows))
+    fn copy(&self, from: Span, to: Span, rows: Option<Grid>) -> Result<Op> {
+        fn copy(from: &impl Storage<u32>, to: &impl Storage<u32>, grid: Option<Grid>) -> Op {
+            let Some(grid @ Grid { heights, .. }) = grid else {
+                return Op::copy(from, to);
+            };
+            let rows = Rows::new(grid.rows, grid.width).pitches(grid.from_pitch, grid.to_pitch);
+            let planes = Planes::new(grid.planes, rows).heights(heights[0], heights[1]);
+            match grid.planes {
+                1 => Op::copy_2d(from, to, rows),
+                _ => Op::copy_3d(from, to, planes),
+            }
         }
         Ok(match (from.pinned, to.pinned) {
             (true, _) => copy(&self.pinned(from)?, &self.buffer(to)?, rows),

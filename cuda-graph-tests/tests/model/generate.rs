@@ -3,6 +3,7 @@
 use cuda_graph::{CaptureMode, Condition, EarlyTrigger, OptimizeOptions};
 use fastrand::Rng;
 
+use crate::arguments::Special;
 use crate::step::{Attribute, Declared, Grid, Leaf, Room, Span, Step, Test, Work};
 
 /// What the programs are to bring out.
@@ -87,6 +88,14 @@ impl Generator {
                 enabled: true,
             })
         };
+        match self.rng.u32(..40) {
+            0..3 => return Step::Staged(self.two_of_one_length(&room.spans), room.clone()),
+            3 => {
+                let branch = |_| vec![leaf(self.count(&room.spans))];
+                return Step::Fork((0..3).map(branch).collect());
+            }
+            _ => {}
+        }
         if !nests || room.depth == 0 {
             return leaf(self.work(room));
         }
@@ -164,11 +173,44 @@ impl Generator {
             },
             9 if !room.in_body => self.rng.choice([Work::Record, Work::Wait]).unwrap(),
             10 => self.copy(&room.spans),
+            11 if !room.in_body && room.spans.iter().any(|it| it.pinned) => {
+                self.host_mix(&room.spans)
+            }
             _ => self.kernel(&room.spans),
         }
     }
 
+    pub fn host_mix(&mut self, spans: &[Span]) -> Work {
+        let to = self.span(spans, true);
+        Work::HostMix {
+            to,
+            from: self.span(&without(spans, to), true),
+            salt: self.rng.u32(..),
+        }
+    }
+
+    pub fn count(&mut self, spans: &[Span]) -> Work {
+        Work::Special {
+            kind: Special::Count,
+            to: self.span(spans, false),
+            by: self.rng.u32(..),
+        }
+    }
+
+    /// They are on the device, and do not overlap.
+    pub fn two_of_one_length(&mut self, spans: &[Span]) -> [Span; 2] {
+        let to = self.span(spans, false);
+        let from = self.span(&without(spans, to), false);
+        [from.first(to.len), to.first(from.len)]
+    }
+
     pub fn kernel(&mut self, spans: &[Span]) -> Work {
+        if self.one_in(3)
+            && let Some((kind, to)) = self.special(spans)
+        {
+            let by = self.rng.u32(..);
+            return Work::Special { kind, to, by };
+        }
         let to = self.span(spans, false);
         if self.one_in(8) {
             return Work::Add {
@@ -208,13 +250,20 @@ impl Generator {
                 to: to.first(len),
             };
         }
-        let rows = self.rng.usize(2..=len.min(4));
-        let width = self.rng.usize(1..=len / rows);
-        let [from_pitch, to_pitch] = [from, to].map(|span| self.rng.usize(width..=span.len / rows));
-        Work::Copy2d {
+        let planes = self.rng.usize(1..=len.div_ceil(8).min(3));
+        let rows = self.rng.usize(2..=(len / planes).min(4));
+        let width = self.rng.usize(1..=len / planes / rows);
+        let [(from_height, from_pitch), (to_height, to_pitch)] = [from, to].map(|span| {
+            let most = span.len / planes;
+            let height = self.rng.usize(rows..=(most / width).min(rows + 1));
+            (height, self.rng.usize(width..=most / height))
+        });
+        Work::CopyRows {
             from,
             to,
             grid: Grid {
+                planes,
+                heights: [from_height, to_height],
                 rows,
                 width,
                 from_pitch,
@@ -247,12 +296,10 @@ impl Generator {
             Focus::Breadth => self.pick(&[Nothing, Opaque, Ranges, RangesAndKey]),
             Focus::Races => self.pick(&[Ranges, RangesAndKey]),
         };
-        let to = self.span(spans, false);
-        let from = self.span(&without(spans, to), false);
-        let len = from.len.min(to.len);
+        let [from, to] = self.two_of_one_length(spans);
         Work::Foreign {
-            from: from.first(len),
-            to: to.first(len),
+            from,
+            to,
             value: self.rng.u32(..),
             declared,
         }
@@ -276,7 +323,7 @@ impl Generator {
     }
 }
 
-fn without(spans: &[Span], taken: Span) -> Vec<Span> {
+pub fn without(spans: &[Span], taken: Span) -> Vec<Span> {
     let mut parts = Vec::new();
     for &span in spans {
         if span.memory == taken.memory && taken.len > 0 {

@@ -8,7 +8,7 @@ use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::assert_refused;
 
 use crate::loaded::Kernels;
-use crate::runner::{Log, run_programs, time_limit};
+use crate::runner::{FEATURES, Log, run_programs, time_limit};
 use crate::step::leaves;
 use crate::updates;
 use crate::world::World;
@@ -22,15 +22,20 @@ fn programs_of_every_call_agree_with_the_model() -> Result<()> {
         "busy launches",
         "optimized",
         "recorded in place",
+        "mapped memory",
+        "host slices",
     ];
     run_programs(
         program,
-        &[&expected[..], &updates::OUTCOMES.concat()].concat(),
+        &[&expected[..], &FEATURES, &updates::OUTCOMES.concat()].concat(),
     )
 }
 
 fn program(kernels: &Kernels, seed: u64, log: &Log) -> Result<()> {
     let mut world = World::new(kernels, seed, log)?;
+    world
+        .device
+        .take_tally(&mut world.model, &mut world.stream)?;
     allocate(&mut world)?;
     allocate(&mut world)?;
     for _ in 0..world.random.rng.usize(8..32) {

@@ -3,6 +3,7 @@
 use cuda_graph::{Condition, Context, In, InOut, Kernel, Launch, Result};
 use cuda_graph_tests::fixture::Basic;
 
+use crate::arguments::Specials;
 use crate::step::Attribute;
 
 type Mix = (InOut<u32>, u32, In<u32>, u32, u32, u32);
@@ -10,6 +11,7 @@ type Mix = (InOut<u32>, u32, In<u32>, u32, u32, u32);
 pub struct Kernels {
     pub ctx: Context,
     pub basic: Basic,
+    pub specials: Specials,
     pub mix: Kernel<Mix>,
     pub set_condition: Kernel<(Condition, In<u32>, u32)>,
 }
@@ -19,6 +21,7 @@ impl Kernels {
         let ctx = Context::new(0)?;
         let basic = Basic::load(&ctx)?;
         Ok(Self {
+            specials: Specials::load(&ctx)?,
             mix: basic.module.kernel("mix")?,
             set_condition: ctx
                 .load_module(kernels::CONDITIONAL)?

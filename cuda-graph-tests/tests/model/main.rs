@@ -6,6 +6,7 @@
 //! | `CUDA_GRAPH_SEED` | The first program's seed. Later ones count up from it. |
 //! | `CUDA_GRAPH_STEPWISE` | If set, a lifecycle program is checked after each action and each launch. |
 
+mod arguments;
 mod device;
 mod generate;
 mod lifecycle;

@@ -44,6 +44,10 @@ impl Model {
             match step {
                 Step::Op(leaf) if leaf.enabled => self.apply(&leaf.work),
                 Step::Op(_) => {}
+                &Step::Staged([from, to], _) => {
+                    self.copy(from, to);
+                    self.apply(&Work::Add { to, by: 1 });
+                }
                 Step::Fork(branches) => branches.iter().for_each(|branch| self.run(branch)),
                 Step::If(test, bodies) => {
                     let chosen = usize::from(!self.holds(test));
@@ -70,7 +74,7 @@ impl Model {
 
     fn apply(&mut self, work: &Work) {
         match *work {
-            Work::Mix { to, from, salt, .. } => {
+            Work::Mix { to, from, salt, .. } | Work::HostMix { to, from, salt } => {
                 let input = self.words(from).to_vec();
                 kernels::mix(self.words(to), &input, salt);
             }
@@ -79,15 +83,17 @@ impl Model {
                     .iter_mut()
                     .for_each(|word| *word = word.wrapping_add(by));
             }
+            Work::Special { kind, to, by } => kind.apply(self, to, by),
             Work::Copy { from, to } => self.copy(from, to),
-            Work::Copy2d { from, to, grid } => {
-                for row in 0..grid.rows {
-                    let row_of = |span: Span, pitch| Span {
-                        start: span.start + row * pitch,
+            Work::CopyRows { from, to, grid } => {
+                for at in 0..grid.planes * grid.rows {
+                    let row_of = |span: Span, pitch: usize, height: usize| Span {
+                        start: span.start + (at / grid.rows * height + at % grid.rows) * pitch,
                         len: grid.width,
                         ..span
                     };
-                    self.copy(row_of(from, grid.from_pitch), row_of(to, grid.to_pitch));
+                    let from = row_of(from, grid.from_pitch, grid.heights[0]);
+                    self.copy(from, row_of(to, grid.to_pitch, grid.heights[1]));
                 }
             }
             Work::Fill { to, value } => self.words(to).fill(value),

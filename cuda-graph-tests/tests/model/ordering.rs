@@ -7,7 +7,7 @@ use crate::device::Device;
 use crate::generate::{Focus, Generator};
 use crate::loaded::Kernels;
 use crate::model::Model;
-use crate::runner::{Log, run_programs, time_limit};
+use crate::runner::{FEATURES, Log, run_programs, time_limit};
 use crate::step::Step;
 use crate::vary::Change;
 
@@ -18,12 +18,14 @@ fn eager_captured_optimized_and_refreshed_runs_agree() -> Result<()> {
         "refreshed in place",
         "rebuilt",
     ];
-    run_programs(program, &expected)
+    run_programs(program, &[&expected[..], &FEATURES].concat())
 }
 
 fn program(kernels: &Kernels, seed: u64, log: &Log) -> Result<()> {
     let mut random = Generator::new(seed, Focus::Races);
     let (mut device, mut start) = (Device::new(kernels)?, Model::default());
+    let mut stream = kernels.ctx.stream()?;
+    device.take_tally(&mut start, &mut stream)?;
     for _ in 0..random.rng.usize(1..=3) {
         // The longest takes several blocks.
         let len = random.pick(&[8, 40, 40, 100, 700]);
@@ -36,7 +38,7 @@ fn program(kernels: &Kernels, seed: u64, log: &Log) -> Result<()> {
     let mut trial = Trial {
         device: &device,
         start,
-        stream: kernels.ctx.stream()?,
+        stream,
         seed,
     };
 

@@ -9,8 +9,9 @@ use std::time::Instant;
 use cuda_graph::{Result, Update};
 use cuda_graph_tests::{fixture, host_driver, under_sanitizer};
 
+use crate::arguments::Special;
 use crate::loaded::Kernels;
-use crate::step::Step;
+use crate::step::{Step, Work};
 
 /// What the current program has done, and how often each thing happened in all of them.
 #[derive(Default)]
@@ -21,6 +22,21 @@ pub struct Log {
 
 impl Log {
     pub fn note(&self, action: impl Into<String>, steps: &[Step]) {
+        for step in steps {
+            match step {
+                Step::Op(leaf) => match leaf.work {
+                    Work::Special { kind, .. } => self.count(kind.name()),
+                    Work::HostMix { to, .. } if to.len > 0 => self.count("host slices"),
+                    Work::CopyRows { grid, .. } if grid.planes > 1 => self.count("3-D copies"),
+                    _ => {}
+                },
+                Step::Staged(..) => self.count("temporaries"),
+                Step::Fork(branches) if branches.iter().flatten().any(is_count) => {
+                    self.count("atomics")
+                }
+                _ => {}
+            }
+        }
         self.lines
             .borrow_mut()
             .push((action.into(), steps.to_vec()));
@@ -46,6 +62,21 @@ impl Log {
             steps.iter().for_each(|step| println!("      {step:?}"));
         }
     }
+}
+
+/// What every test of whole programs must have come across at their top level.
+pub const FEATURES: [&str; 7] = [
+    "structs",
+    "regions",
+    "atomics",
+    "tensor maps",
+    "variables",
+    "3-D copies",
+    "temporaries",
+];
+
+fn is_count(step: &Step) -> bool {
+    matches!(step, Step::Op(leaf) if matches!(leaf.work, Work::Special { kind: Special::Count, .. }))
 }
 
 /// Runs `program` for each seed. A run of full length must count each of `expected` at least once.

@@ -6,6 +6,8 @@ use std::rc::Rc;
 
 use cuda_graph::{Condition, OpId};
 
+use crate::arguments::Special;
+
 /// Some words of one allocation.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Span {
@@ -52,9 +54,12 @@ pub struct Room {
     pub depth: u32,
 }
 
-/// The shape of a 2-D copy.
+/// The shape of a 2-D or 3-D copy.
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
+    pub planes: usize,
+    /// Of the source and the destination.
+    pub heights: [usize; 2],
     pub rows: usize,
     pub width: usize,
     pub from_pitch: usize,
@@ -95,11 +100,16 @@ pub enum Work {
         to: Span,
         by: u32,
     },
+    Special {
+        kind: Special,
+        to: Span,
+        by: u32,
+    },
     Copy {
         from: Span,
         to: Span,
     },
-    Copy2d {
+    CopyRows {
         from: Span,
         to: Span,
         grid: Grid,
@@ -122,6 +132,12 @@ pub enum Work {
     Host {
         amount: u64,
     },
+    /// `kernels::mix` on the host, between pinned spans.
+    HostMix {
+        to: Span,
+        from: Span,
+        salt: u32,
+    },
     Record,
     Wait,
     Empty,
@@ -140,13 +156,15 @@ impl Work {
     pub fn spans(&self) -> Vec<Span> {
         let spans = match *self {
             Self::Mix { from, to, .. }
+            | Self::HostMix { from, to, .. }
             | Self::Copy { from, to }
-            | Self::Copy2d { from, to, .. }
+            | Self::CopyRows { from, to, .. }
             | Self::Foreign { from, to, .. } => vec![from, to],
             Self::Add { to, .. }
             | Self::Fill { to, .. }
             | Self::FillPairs { to, .. }
             | Self::Upload { to, .. } => vec![to],
+            Self::Special { kind, to, .. } => vec![kind.source(), to],
             _ => Vec::new(),
         };
         spans.into_iter().filter(|span| span.len > 0).collect()
@@ -156,6 +174,7 @@ impl Work {
         !matches!(
             self,
             Self::Host { .. }
+                | Self::HostMix { .. }
                 | Self::Record
                 | Self::Wait
                 | Self::Empty
@@ -188,6 +207,8 @@ pub struct Test {
 #[derive(Clone)]
 pub enum Step {
     Op(Leaf),
+    /// Copies the first span to a temporary, adds 1 there, and copies that to the second.
+    Staged([Span; 2], Room),
     Fork(Vec<Vec<Step>>),
     /// One body, or two with an `else`.
     If(Test, Vec<Vec<Step>>),
@@ -206,6 +227,7 @@ impl fmt::Debug for Step {
         match self {
             Self::Op(leaf) if leaf.enabled => leaf.work.fmt(f),
             Self::Op(leaf) => write!(f, "disabled {:?}", leaf.work),
+            Self::Staged(spans, _) => write!(f, "Staged {spans:?}"),
             Self::Fork(branches) => write!(f, "Fork {branches:?}"),
             Self::If(test, bodies) => write!(f, "If ({}) {bodies:?}", show(test)),
             Self::Switch(test, offset, cases) => {
@@ -224,6 +246,7 @@ pub fn leaves(steps: &mut [Step]) -> Vec<&mut Leaf> {
     for step in steps {
         match step {
             Step::Op(leaf) => found.push(leaf),
+            Step::Staged(..) => {}
             Step::Fork(bodies) | Step::If(_, bodies) | Step::Switch(.., bodies) => {
                 found.extend(bodies.iter_mut().flat_map(|body| leaves(body)));
             }

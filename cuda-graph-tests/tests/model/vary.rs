@@ -1,5 +1,6 @@
 //! Varies a program, as a step does from one call to the next.
 
+use crate::arguments::Special;
 use crate::generate::Generator;
 use crate::step::{Leaf, Span, Step, Work};
 
@@ -26,6 +27,12 @@ impl Generator {
                     }
                     continue;
                 }
+                Step::Staged(spans, room) => {
+                    if change == Change::Ranges || !spans.iter().all(|&it| is_held(held, it)) {
+                        *spans = self.two_of_one_length(&shared(&room.spans, held));
+                    }
+                    continue;
+                }
                 Step::Fork(bodies) => (None, &mut bodies[..]),
                 Step::If(test, bodies) | Step::Switch(test, _, bodies) => {
                     (Some(test), &mut bodies[..])
@@ -46,6 +53,8 @@ impl Generator {
     pub fn change_values(&mut self, work: &mut Work) {
         match work {
             Work::Mix { salt: value, .. }
+            | Work::HostMix { salt: value, .. }
+            | Work::Special { by: value, .. }
             | Work::Add { by: value, .. }
             | Work::Fill { value, .. }
             | Work::FillPairs {
@@ -63,8 +72,15 @@ impl Generator {
         let spans = shared(&leaf.room.spans, held);
         let mut work = leaf.work.clone();
         match &mut work {
-            Work::Mix { .. } | Work::Add { .. } => return self.kernel(&spans),
-            Work::Copy { .. } | Work::Copy2d { .. } => return self.copy(&spans),
+            Work::Special {
+                kind: Special::Count,
+                ..
+            } => return self.count(&spans),
+            Work::Mix { .. } | Work::Add { .. } | Work::Special { .. } => {
+                return self.kernel(&spans);
+            }
+            Work::HostMix { .. } => return self.host_mix(&spans),
+            Work::Copy { .. } | Work::CopyRows { .. } => return self.copy(&spans),
             Work::Fill { .. } | Work::FillPairs { .. } => return self.fill(&spans),
             Work::Upload { .. } => return self.upload(&spans),
             Work::Foreign { .. } => return self.foreign(&spans),
