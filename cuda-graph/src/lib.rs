@@ -116,11 +116,16 @@ pub use inspect::{
     ReplayReport, Validation,
 };
 pub use op::{
-    Access, Arg, Atomic, Condition, Dims, Dynamic, In, InOut, Kernel, Launch, Mapped, Nullable, Op, OpId, OpKind, Out, Param, PinnedSlices, Planes, Region, Rows, Signature, Strided, Struct, TensorMap, Tiled, Tiling,
+    Access, Arg, Atomic, Condition, Dims, Dynamic, In, InOut, Kernel, Launch, Mapped, Nullable, Op,
+    OpId, OpKind, Out, Param, PinnedSlices, Planes, Region, Rows, Signature, Strided, Struct,
+    TensorMap, Tiled, Tiling,
 };
 pub use optimize::{EarlyTrigger, FullEdgeReason, OptimizeOptions, UnmergedReason};
 pub use record::Enqueue;
-pub use resource::{Buffer, Context, Event, GraphMemory, KernelAttributes, Module, PinnedBuffer, PinnedGuard, Storage};
+pub use resource::{
+    Buffer, Context, Event, GraphMemory, KernelAttributes, Module, PinnedBuffer, PinnedGuard,
+    Storage,
+};
 pub use stream::{
     PerThreadStream, Stream, StreamHandle, current_stream, set_current_stream, with_current_stream,
 };

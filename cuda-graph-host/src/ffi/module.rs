@@ -81,7 +81,8 @@ unsafe extern "C" fn cuModuleGetFunction(
 ) -> CUresult {
     call("cuModuleGetFunction").run(|driver| {
         // SAFETY: the API's contract covers the name.
-        function.set(driver.find_function(module, required(unsafe { text(name) })?)?)
+        let name = required(unsafe { text(name) }.filter(|it| !it.is_empty()))?;
+        function.set(driver.find_function(module, name)?)
     })
 }
 
@@ -115,7 +116,8 @@ unsafe extern "C" fn cuModuleGetGlobal_v2(
 ) -> CUresult {
     call("cuModuleGetGlobal_v2").run(|driver| {
         // SAFETY: the API's contract covers the name.
-        let (start, bytes) = driver.find_variable(module, required(unsafe { text(name) })?)?;
+        let name = required(unsafe { text(name) }.filter(|it| !it.is_empty()))?;
+        let (start, bytes) = driver.find_variable(module, name)?;
         address.offer(start);
         size.offer(bytes);
         Ok(())

@@ -223,6 +223,12 @@ fn an_absent_kernel_and_a_text_that_is_no_module_are_refused() {
         c"absent".as_ptr()
     ));
     assert_eq!(absent, CUresult::CUDA_ERROR_NOT_FOUND);
+    let unnamed = cu!(cuModuleGetFunction(
+        &mut null_mut(),
+        module.handle(),
+        c"".as_ptr()
+    ));
+    assert_eq!(unnamed, INVALID_VALUE);
     let loaded = cu!(cuModuleLoadData(
         &mut null_mut(),
         c"not a module".as_ptr().cast()

@@ -42,6 +42,7 @@ fn each_load_of_a_module_has_its_own_variables() {
 fn a_name_that_is_no_variable_is_not_found() {
     let module = Context::new(0).load_module(TABLES);
     assert_eq!(find(&module, c"other"), Err(CUresult::CUDA_ERROR_NOT_FOUND));
+    assert_eq!(find(&module, c""), Err(CUresult::CUDA_ERROR_INVALID_VALUE));
 }
 
 fn a_variable_is_freed_with_its_module() {

@@ -72,7 +72,8 @@ impl RawModule {
         let _entered = context.enter()?;
         let mut handle = ptr::null_mut();
         // SAFETY: the module is alive, `name` ends in a NUL, and `handle` is valid for a write.
-        match unsafe { sys::cuModuleGetFunction(&mut handle, self.handle(), name.as_ptr()) } {
+        let status = unsafe { sys::cuModuleGetFunction(&mut handle, self.handle(), name.as_ptr()) };
+        match of_lookup(status, &name) {
             status @ CUresult::CUDA_ERROR_NOT_FOUND => {
                 return Err(Error::invalid("the module has no such kernel").with_code(status.0));
             }
@@ -109,6 +110,14 @@ fn c_name(name: &str) -> Result<CString> {
     CString::new(name).map_err(|_| Error::invalid("a name may not hold a NUL"))
 }
 
+/// The driver calls an empty name invalid, but to us it is one more that the module lacks.
+fn of_lookup(status: CUresult, name: &CStr) -> CUresult {
+    match status {
+        CUresult::CUDA_ERROR_INVALID_VALUE if name.is_empty() => CUresult::CUDA_ERROR_NOT_FOUND,
+        status => status,
+    }
+}
+
 /// # Safety
 ///
 /// `module` is a live module of `context`.
@@ -120,7 +129,9 @@ pub(super) unsafe fn variable(
     let (name, _entered) = (c_name(name)?, context.enter()?);
     let (mut address, mut bytes) = (0, 0);
     // SAFETY: the caller's promise. `name` ends in a NUL, and the outputs are valid for a write.
-    match unsafe { sys::cuModuleGetGlobal_v2(&mut address, &mut bytes, module, name.as_ptr()) } {
+    let status =
+        unsafe { sys::cuModuleGetGlobal_v2(&mut address, &mut bytes, module, name.as_ptr()) };
+    match of_lookup(status, &name) {
         CUresult::CUDA_ERROR_NOT_FOUND => Ok(None),
         status => {
             check("cuModuleGetGlobal_v2", status).map(|()| Some(address..address + bytes as u64))
