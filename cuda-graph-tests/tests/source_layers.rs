@@ -4,9 +4,25 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Bottom up.
-const LAYERS: [&str; 17] = [
-    "error", "util", "raw", "order", "timeline", "resource", "op", "optimize", "lower", "record",
-    "stream", "graph", "exec", "inspect", "engine", "awaiting", "cudarc",
+const LAYERS: [&str; 18] = [
+    "error",
+    "util",
+    "raw",
+    "order",
+    "timeline",
+    "resource",
+    "op",
+    "optimize",
+    "lower",
+    "record",
+    "stream",
+    "graph",
+    "exec",
+    "inspect",
+    "embedding",
+    "engine",
+    "awaiting",
+    "cudarc",
 ];
 
 fn root() -> PathBuf {

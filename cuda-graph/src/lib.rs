@@ -89,6 +89,8 @@ mod exec;
 
 mod inspect;
 
+mod embedding;
+
 pub mod engine;
 
 mod awaiting;

@@ -54,8 +54,10 @@ pub struct Opaque {
 pub enum Cause {
     /// It stores a pointer where other threads can see it.
     StoresPointer,
-    /// It uses an address that it loaded or made up, or the handle of a texture or a tensor.
+    /// It uses an address that it loaded or made up, or the handle of a texture.
     FollowsPointer,
+    /// It copies through a tensor map, and there is no other cause.
+    UsesTensorMap,
     /// It calls through a pointer, or out of its module.
     UnknownCall,
     /// It has a statement whose effect is not known.
@@ -69,6 +71,7 @@ impl fmt::Display for Opaque {
         let what = match self.cause {
             Cause::StoresPointer => "stores a pointer to memory",
             Cause::FollowsPointer => "follows a pointer that is not among its arguments",
+            Cause::UsesTensorMap => "copies through a tensor map",
             Cause::UnknownCall => "calls unknown code",
             Cause::UnknownStatement => "has a statement that is not understood",
             Cause::TooComplex => "makes calls that are too deep to follow",
@@ -85,6 +88,8 @@ pub struct Accesses {
     pub sources: Vec<Access>,
     /// The first reason that `sources` may not be all.
     pub opaque: Option<Opaque>,
+    /// Whether it is seen to store or reduce through a tensor map.
+    pub writes_tensor: bool,
     /// Whether a loop may go on until a clock, or memory that another thread writes, has changed.
     pub polls: bool,
     /// Whether such a loop is seen that may be waiting for the host or for another launch.
@@ -128,6 +133,7 @@ pub(super) fn accesses(analysis: &Analysis, kernel: SymbolId) -> Option<Accesses
     Some(Accesses {
         sources: order.iter().map(|&(_, place)| sources[place]).collect(),
         opaque: uses.opaque,
+        writes_tensor: uses.writes_tensor,
         polls,
         awaits_signal: polls && polling::awaits_signal(&flow),
         has_side_effects: !flat.externals.is_empty(),
@@ -166,9 +172,22 @@ fn everything(
     Accesses {
         sources: sources.into_iter().map(any).collect(),
         opaque: Some(Opaque { cause, line }),
+        writes_tensor: false,
         polls: true,
         awaits_signal: false,
         has_side_effects: true,
+    }
+}
+
+impl Accesses {
+    /// Whether its code could be followed, so that `sources` is more than a list of all there are.
+    pub fn is_understood(&self) -> bool {
+        self.opaque.is_none_or(|it| {
+            matches!(
+                it.cause,
+                Cause::StoresPointer | Cause::FollowsPointer | Cause::UsesTensorMap
+            )
+        })
     }
 }
 
@@ -180,6 +199,7 @@ pub(crate) struct Uses {
     pub(crate) atomics: Set,
     stored: Set,
     pub(crate) opaque: Option<Opaque>,
+    writes_tensor: bool,
 }
 
 impl Uses {
@@ -203,6 +223,12 @@ impl Uses {
         for operand in &it.operands {
             let set = match operand {
                 Operand::Address { base, .. } => origins.of_base(base.as_deref()),
+                Operand::Coordinates(_) if it.has("tensor") => {
+                    self.note(Cause::UsesTensorMap, node);
+                    self.writes_tensor |= is_first && !it.has("prefetch");
+                    (_, is_first) = (spaces.next(), false);
+                    continue;
+                }
                 Operand::Coordinates(_) => {
                     self.note(Cause::FollowsPointer, node);
                     continue;
@@ -222,6 +248,7 @@ impl Uses {
                 "ld" | "ldu" | "ldmatrix" => self.reads |= set,
                 "wmma" if it.has("load") => self.reads |= set,
                 "cp" if !is_first || it.has("prefetch") => self.reads |= set,
+                "cp" if it.has("reduce") => self.atomics |= set,
                 "st" | "stmatrix" | "wmma" => self.writes |= set,
                 "atom" | "red" => self.atomics |= set,
                 _ => (self.reads, self.writes) = (self.reads | set, self.writes | set),
@@ -242,7 +269,10 @@ impl Uses {
     }
 
     fn note(&mut self, cause: Cause, node: &Node<'_>) {
-        let line = node.line;
-        self.opaque.get_or_insert(Opaque { cause, line });
+        let is_weaker = |it: Opaque| it.cause == Cause::UsesTensorMap && it.cause != cause;
+        if self.opaque.is_none_or(is_weaker) {
+            let line = node.line;
+            self.opaque = Some(Opaque { cause, line });
+        }
     }
 }

@@ -101,7 +101,10 @@ fn a_reader_forked_beside_a_kernel_that_writes_its_in_buffer_is_a_race() -> Resu
     let ops = [secret_add(&k, &x)?, k.sum(&y, &x, &x)];
     let graph = capture(&mut stream, |q| side_by_side(q, ops))?;
     assert!(graph.validate().is_valid());
-    for graph in [graph.try_clone()?.optimize()?, graph] {
+    // The optimizer reads the store in the PTX, and orders the two unless it is told not to.
+    assert_no_race(replay(&stream, graph.try_clone()?.optimize()?)?);
+    let trusting = OptimizeOptions::new().trust_forks(true);
+    for graph in [graph.try_clone()?.optimize_with(trusting)?, graph] {
         assert_races(&["`add_u32`", "`sum_u32`"], replay(&stream, graph)?);
     }
     Ok(())

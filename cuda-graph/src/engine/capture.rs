@@ -9,7 +9,8 @@ use super::table::{Entry, Initializer};
 use super::{GraphCache, Phase, invalid};
 use crate::util::span;
 use crate::{
-    Context, Error, ErrorKind, FindingKind, Graph, Node, Rejected, Result, StreamHandle, Validation,
+    Context, Error, ErrorKind, FindingKind, Graph, Node, OpKind, Rejected, Result, StreamHandle,
+    Validation,
 };
 
 /// About what the driver takes of device memory for each node of an exec.
@@ -38,7 +39,7 @@ impl GraphMemoryShare {
 }
 
 /// Refuses a graph whose launches may not do what the step does eagerly.
-pub(super) fn check_replayable(validation: &Validation) -> Result<()> {
+fn check_replayable(validation: &Validation) -> Result<()> {
     // Those buffers are reset before each launch.
     let matters =
         |kind: FindingKind| kind.affects_replay() && kind != FindingKind::BufferMadeWhileRecording;
@@ -99,6 +100,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             let nodes = graph.nodes();
             let op_count = nodes.len();
             let in_place = nodes.iter().filter(|node| node.is_in_place()).count();
+            // What foreign work writes, it may read first, as a GEMM that accumulates does.
+            let has_foreign = nodes.iter().any(|node| node.kind() == OpKind::Foreign);
             // Optimizing takes long, and is wasted on a graph whose own ops are too many.
             self.check_fits((op_count - in_place) * NODE_BYTES)?;
             let temporary_bytes = graph.temporary_bytes();
@@ -131,7 +134,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             let initializer = initializer.map(|exec| {
                 Box::new(Initializer {
                     exec,
-                    is_needed: reads_what_it_made(&validation),
+                    is_needed: has_foreign || reads_what_it_made(&validation),
                     is_done: true,
                 })
             });
@@ -164,7 +167,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     }
 
     /// Also gives the reason, if the options ask for it and the graph cannot be optimized.
-    pub(super) fn optimize(&self, graph: Graph) -> Result<(Graph, Option<Error>)> {
+    fn optimize(&self, graph: Graph) -> Result<(Graph, Option<Error>)> {
         match self.options.optimize {
             Some(options) => or_as_it_was(graph.optimize_with(options), &[ErrorKind::Unsupported]),
             None => Ok((graph, None)),

@@ -3,17 +3,10 @@
 use std::borrow::Borrow;
 use std::hash::Hash;
 
-use super::cache::StepFn;
 use super::step::{Arena, Taken};
 use super::{GraphCache, Phase, Step, invalid};
 use crate::util::Attempt;
-use crate::{CaptureMode, Enqueue, Result, StreamHandle};
-
-/// Unlike `is_capturing`, this reports a failure of the driver.
-fn is_captured(stream: &StreamHandle) -> Result<bool> {
-    // SAFETY: the step has no ops, so nothing is added to any capture.
-    unsafe { stream.run_or_add(|q| Ok(q.is_recording())) }
-}
+use crate::{Enqueue, Result, StreamHandle};
 
 impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// Like [`Self::run`], for a library whose caller may be capturing `stream`, with this crate or
@@ -22,10 +15,11 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     ///
     /// That graph may run at any time, so it gets scratch of its own, and the cache neither keeps
     /// nor counts it. No warm-up can run during a capture: if the step needs one, run it before.
+    /// In a capture of this crate, a buffer that the step makes is made once, as `validate` warns.
     ///
     /// # Errors
     ///
-    /// As for [`Self::run`] and [`Graph::add_to_capture`](crate::Graph::add_to_capture).
+    /// As for [`Self::run`] and [`StreamHandle::run_or_add`].
     ///
     /// # Safety
     ///
@@ -41,57 +35,28 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         K: Borrow<Q>,
     {
         let bucket = self.bucket(batch);
-        let added = if *stream.context() != self.context {
-            Err(invalid("the stream belongs to another context"))
-        } else if stream.is_recording() {
-            self.call_with_own_scratch(stream, bucket, &mut step)
-        } else if is_captured(stream)? {
-            // SAFETY: the caller's promise.
-            unsafe { self.add_to_capture(stream, bucket, &mut step) }
-        } else {
-            return self.run(stream, key, batch, step);
+        let add = || {
+            let mut call = Step {
+                context: &self.context,
+                arena: &mut Arena::new(0),
+                phase: Phase::Capture,
+                bucket,
+                taken: Taken::default(),
+            };
+            crate::with_current_stream(stream, || step(&mut stream.clone(), &mut call))
         };
-        let output = added.cannot("add a cached step to a capture")?;
-        Ok(self.eager_output.insert(output))
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Graph::add_to_capture`](crate::Graph::add_to_capture).
-    unsafe fn add_to_capture(
-        &self,
-        stream: &StreamHandle,
-        bucket: usize,
-        step: &mut StepFn<'_, O>,
-    ) -> Result<O> {
-        let own = self.context.stream()?.handle();
-        let capture = own.begin_capture(CaptureMode::Relaxed)?;
-        let output = self.call_with_own_scratch(&own, bucket, step)?;
-        let graph = capture.end()?;
-        let initializer = graph.buffer_initializer(&own)?;
-        own.synchronize()?;
-        let (graph, _) = self.optimize(graph)?;
-        super::capture::check_replayable(&graph.validate())?;
-        for graph in initializer.iter().chain([&graph]) {
+        let added = match *stream.context() == self.context {
             // SAFETY: the caller's promise.
-            unsafe { graph.add_to_capture(stream) }?;
+            true => unsafe {
+                stream.run_or_add_with(self.options.optimize, |q| {
+                    q.is_recording().then(add).transpose()
+                })
+            },
+            false => Err(invalid("the stream belongs to another context")),
+        };
+        match added.cannot("add a cached step to a capture")? {
+            Some(output) => Ok(self.eager_output.insert(output)),
+            None => self.run(stream, key, batch, step),
         }
-        Ok(output)
-    }
-
-    fn call_with_own_scratch(
-        &self,
-        stream: &StreamHandle,
-        bucket: usize,
-        step: &mut StepFn<'_, O>,
-    ) -> Result<O> {
-        let mut call = Step {
-            context: &self.context,
-            arena: &mut Arena::new(0),
-            phase: Phase::Capture,
-            bucket,
-            taken: Taken::default(),
-        };
-        crate::with_current_stream(stream, || step(&mut stream.clone(), &mut call))
     }
 }

@@ -85,7 +85,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
                 ErrorKind::InvalidGraph,
                 format_args!(
                     "two recordings of it differ, so it cannot be replayed: {difference}; keep what \
-                     changes between runs, such as a position, in device memory of a fixed size"
+                     changes between runs, such as a position, in device memory of a fixed size, and use \
+                     `Step::scratch` in place of buffers and temporaries that are taken at each call"
                 ),
             )),
         }

@@ -33,7 +33,7 @@ pub(super) struct Entry<K, O> {
 /// See [`Graph::buffer_initializer`](crate::Graph::buffer_initializer).
 pub(super) struct Initializer {
     pub(super) exec: GraphExec,
-    /// Whether the step reads bytes of those buffers before it writes them.
+    /// Whether the step may read bytes of those buffers before it writes them.
     pub(super) is_needed: bool,
     /// Whether the buffers have been put back since the step's last launch.
     pub(super) is_done: bool,
@@ -54,7 +54,7 @@ impl<K, O> Entry<K, O> {
         if let Some(initializer) = &mut self.initializer {
             if initializer.is_needed && !initializer.is_done {
                 return Err(invalid(
-                    "cannot launch a cached step: it reads a buffer that it makes, which still holds what the last launch left; call `prepare` before each launch, or make the buffer outside the step",
+                    "cannot launch a cached step: it may read a buffer that it makes, which still holds what the last launch left; call `prepare` before each launch, or make the buffer outside the step",
                 ));
             }
             self.exec.launch(stream)?;

@@ -210,6 +210,7 @@ impl GraphExec {
     pub fn try_clone(&self) -> Result<Self> {
         let exec = self.build(self.graph.twin(), self.disabled.clone());
         let mut exec = exec.cannot("clone the exec")?;
+        self.graph.program.share_temporaries();
         exec.ids = self.ids.clone();
         Ok(exec)
     }

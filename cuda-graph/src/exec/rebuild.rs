@@ -35,6 +35,7 @@ impl GraphExec {
     #[doc(alias = "cuGraphExecUpdate")]
     pub fn update(&mut self, graph: &Graph) -> Result<()> {
         span!("update", graph = %self.graph.id);
+        graph.program.share_temporaries();
         self.update_whole(graph).map(drop).cannot("update the exec")
     }
 

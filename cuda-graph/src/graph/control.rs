@@ -108,9 +108,10 @@ pub trait EnqueueExt: Enqueue {
     /// earlier work left, so write it before you read it.
     ///
     /// Once you have dropped it, with its slices and any op that you have not enqueued, a later
-    /// temporary of the same recording takes its memory, if that is large enough and all its ops
-    /// come before. Branches that run side by side therefore share nothing. One that you keep is an
-    /// ordinary buffer, and so is one of a stream that is not recording.
+    /// temporary of the same recording takes its memory, if it needs from a quarter to all of that
+    /// and all its ops come before. Branches that run side by side therefore share nothing. One that
+    /// you keep holds its values only until the next launch, or the next turn of its loop, begins.
+    /// On a stream that is not recording, it is an ordinary buffer.
     ///
     /// ```
     /// # use cuda_graph::{CaptureMode, Context, Enqueue, EnqueueExt, Op};
@@ -136,7 +137,6 @@ pub trait EnqueueExt: Enqueue {
     }
 
     /// Runs `then` if the condition is not zero.
-
     #[doc(alias = "CU_GRAPH_COND_TYPE_IF")]
     fn if_then<R>(
         &mut self,

@@ -231,6 +231,7 @@ impl Graph {
     #[doc(alias = "cuGraphClone")]
     pub fn try_clone(&self) -> Result<Self> {
         self.program.check_lowerable().cannot("clone the graph")?;
+        self.program.share_temporaries();
         Ok(Self {
             id: GraphId::new(),
             ..self.twin()
@@ -292,6 +293,7 @@ impl Op {
     /// child graphs and bodies lie more than 256 deep.
     #[doc(alias = "cuGraphAddChildGraphNode")]
     pub fn child(graph: &Graph) -> Self {
+        graph.program.share_temporaries();
         let nested = graph.program.check_lowerable().and_then(|()| {
             let nested = Nested::new(None, vec![Program::clone(&graph.program)]);
             let op = Self::new(OpKind::Child, Work::Nested(nested));

@@ -2,12 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{Graph, Recording, Scope};
+use super::Graph;
 use crate::error::{Error, Result};
 use crate::lower::Lowering;
 use crate::op::Op;
-use crate::raw::{self, CaptureState, Command};
-use crate::record::Sealed;
+use crate::raw::{CaptureState, Command};
 use crate::stream::StreamHandle;
 use crate::util::Attempt;
 
@@ -34,6 +33,7 @@ impl Graph {
     pub unsafe fn add_to_capture(&self, stream: &StreamHandle) -> Result<()> {
         let add = || {
             self.check_embeddable(stream)?;
+            self.program.share_temporaries();
             let raw = stream.0.timeline.raw();
             let _entered = raw.context.enter()?;
             let mut tail = Vec::new();
@@ -80,7 +80,7 @@ impl Graph {
         add().cannot("add the graph to a capture")
     }
 
-    fn check_embeddable(&self, stream: &StreamHandle) -> Result<()> {
+    pub(crate) fn check_embeddable(&self, stream: &StreamHandle) -> Result<()> {
         self.context.check_owns("stream", stream.context().raw())?;
         if !stream.0.timeline.is_captured_by_others()? {
             return Err(Error::invalid(
@@ -106,63 +106,5 @@ impl Graph {
             ))),
             None => Ok(()),
         }
-    }
-}
-
-impl StreamHandle {
-    /// Calls `step`, for a library that does not know what its caller is doing with the stream. If
-    /// other code is capturing it, the ops become part of that capture, as by
-    /// [`Graph::add_to_capture`]. Otherwise they run or are recorded, as they are without this call.
-    ///
-    /// ```
-    /// # use cuda_graph::{Buffer, Enqueue, Op, Result, StreamHandle};
-    /// fn clear(stream: &StreamHandle, data: &Buffer<u32>) -> Result<()> {
-    ///     // SAFETY: our callers keep a stream that they capture to one thread.
-    ///     unsafe { stream.run_or_add(|q| q.enqueue(Op::fill(data, 0))) }.map(drop)
-    /// }
-    /// # let ctx = cuda_graph::Context::new(0)?;
-    /// # let (stream, data) = (ctx.stream()?, ctx.buffer_from(&[1])?);
-    /// # clear(&stream, &data)?;
-    /// # assert_eq!(stream.read(&data)?, [0]);
-    /// # Ok::<(), cuda_graph::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// `step` fails, and then nothing is added; or as for [`Graph::add_to_capture`].
-    ///
-    /// # Safety
-    ///
-    /// As for [`Graph::add_to_capture`].
-    pub unsafe fn run_or_add<R>(
-        &self,
-        step: impl FnOnce(&mut Scope<'_>) -> Result<R>,
-    ) -> Result<R> {
-        let (stream, route) = (&self.0, self.route());
-        if let Some(route) = &route {
-            return step(&mut Scope::recording(stream, route));
-        }
-        let begin = || {
-            raw::refuse_in_callback()?;
-            let is_theirs =
-                !stream.timeline.is_recording() && stream.timeline.is_captured_by_others()?;
-            let recording =
-                is_theirs.then(|| Recording::detached(&stream.context, 0, Some(stream)));
-            recording.transpose()
-        };
-        let Some(recording) = begin().cannot("add ops to a capture")? else {
-            return step(&mut Scope {
-                stream,
-                route: None,
-            });
-        };
-        let value = step(&mut recording.scope())?;
-        let recorded = recording.finish().cannot("add ops to a capture")?;
-        let graph = Graph::from_recorded(&stream.context, recorded);
-        if graph.program.len() > 0 {
-            // SAFETY: the caller's promise.
-            unsafe { graph.add_to_capture(self) }?;
-        }
-        Ok(value)
     }
 }

@@ -331,7 +331,14 @@ impl Call {
         if op.extras.is_none() {
             op = op.opaque();
         }
-        (previous.change_to(&op) == Change::Same).then_some((op, value))
+        // A recorded op has the chunks of its temporaries.
+        let mut recorded = op.clone();
+        recorded.own_spans_mut(|span| {
+            if let Some((_, chunk)) = span.memory.as_chunk() {
+                span.memory = Arc::clone(chunk);
+            }
+        });
+        (previous.change_to(&recorded) == Change::Same).then_some((op, value))
     }
 }
 

@@ -6,6 +6,7 @@ use bytemuck::Pod;
 
 use super::Graph;
 use crate::error::Result;
+use crate::op::Program;
 use crate::record::Route;
 use crate::resource::{Buffer, Context, bytes_of};
 use crate::util::Attempt;
@@ -22,9 +23,19 @@ pub(super) fn take<T: Pod>(
     take().cannot("take a temporary")
 }
 
+impl Program {
+    /// For when a second graph comes to have these ops. A refresh of either then takes new memory,
+    /// so that the two can run at once.
+    pub(crate) fn share_temporaries(&self) {
+        for op in self.ops() {
+            op.walk(&mut |op| op.own_spans(|span, _| span.memory.share_chunk()));
+        }
+    }
+}
+
 impl Graph {
     /// The device memory that the graph's [temporaries](crate::EnqueueExt::temporary) take. Its
-    /// clones share that, as they do all its buffers.
+    /// clones share that, as they do all its buffers, until one of them is refreshed.
     pub fn temporary_bytes(&self) -> usize {
         let mut sizes = HashMap::new();
         for op in self.program.ops() {

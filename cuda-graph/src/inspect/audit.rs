@@ -22,6 +22,8 @@ pub(super) struct Audit<'a> {
 /// Device memory, and what it held before a kernel ran.
 struct Saved {
     buffer: Buffer<u8>,
+    /// Made beforehand, so that putting the bytes back needs no memory.
+    copy: Buffer<u8>,
     bytes: Vec<u8>,
 }
 
@@ -68,7 +70,12 @@ impl<'a> Audit<'a> {
             let buffer =
                 Buffer::whole(Arc::clone(&span.memory)).slice(start..start + span.bytes)?;
             let bytes = self.stream.read(&buffer)?;
-            Ok(Saved { buffer, bytes })
+            let copy = self.stream.context().buffer_from(&bytes)?;
+            Ok(Saved {
+                buffer,
+                copy,
+                bytes,
+            })
         };
         let saved: Vec<_> = read
             .iter()
@@ -86,14 +93,14 @@ impl<'a> Audit<'a> {
         for Saved { buffer, .. } in read {
             stream.enqueue(Op::fill(buffer, 0))?;
             let after = exec.launch(stream).and_then(|()| stream.read(buffer));
-            for Saved { buffer, bytes } in &saved {
-                stream.enqueue(Op::upload(bytes, buffer))?;
+            for Saved { buffer, copy, .. } in &saved {
+                stream.enqueue(Op::copy(copy, buffer))?;
             }
             over_zeros.push(after?.iter().position(|&byte| byte != 0));
         }
 
         exec.launch(stream)?;
-        for (Saved { buffer, bytes }, over_zeros) in read.iter().zip(over_zeros) {
+        for (Saved { buffer, bytes, .. }, over_zeros) in read.iter().zip(over_zeros) {
             let (after, span) = (stream.read(buffer)?, &buffer.span);
             let changed = after.iter().zip(bytes).position(|(new, old)| new != old);
             let argument = argument_into(op, span);

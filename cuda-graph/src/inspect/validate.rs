@@ -168,7 +168,7 @@ impl Validation {
             }
             for (index, span) in node.op.hidden_writes() {
                 let problem = format!(
-                    "may write {} through argument {}, which it takes as read; if it does, make that `InOut` or `Out`",
+                    "may write {} through argument {}, which it takes as read or as atomic; if it does, make that `InOut` or `Out`",
                     span.memory,
                     index + 1
                 );
@@ -177,7 +177,7 @@ impl Validation {
             if let Some(opaque) = node
                 .op
                 .hidden_accesses()
-                .filter(|it| it.cause == Cause::FollowsPointer)
+                .filter(|it| matches!(it.cause, Cause::FollowsPointer | Cause::UsesTensorMap))
             {
                 let problem = format!(
                     "may touch more than it declares: {opaque}; add `Op::reads`, `Op::writes` or `Op::opaque`"

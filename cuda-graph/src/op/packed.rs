@@ -27,7 +27,7 @@ pub enum Mode {
 #[derive(Clone, Default)]
 pub(crate) struct Packed {
     pub(super) bytes: Box<[u8]>,
-    /// No two of their fields overlap.
+    /// In the order of their fields, no two of which overlap.
     pub(super) pointees: Vec<Pointee>,
     /// Why the op will be refused. Making an argument never fails.
     pub(super) problem: Option<Error>,
@@ -68,14 +68,18 @@ impl Pointee {
         self.mode == Mode::Overwrite
     }
 
-    pub(super) fn is_tensor_map(&self) -> bool {
+    pub(crate) fn is_atomic(&self) -> bool {
+        self.mode == Mode::Accumulate
+    }
+
+    pub(crate) fn is_tensor_map(&self) -> bool {
         self.field.len() > size_of::<u64>()
     }
 
     pub(super) fn touches(&self, all: &mut Vec<Touch>) {
         let whole = [Touch::new(self.span.address..self.span.end(), false)];
         let parts = self.parts.as_deref().unwrap_or(&whole).iter();
-        all.extend(parts.map(|&part| part.used(self.writes(), self.mode == Mode::Accumulate)));
+        all.extend(parts.map(|&part| part.used(self.writes(), self.is_atomic())));
     }
 
     fn is(&self, other: &Self) -> bool {
@@ -202,8 +206,9 @@ impl Arg {
         if let Value::Memory { span, .. } = &self.0 {
             return Some(span);
         }
-        let mut all = self.pointees().iter();
-        Some(&all.find(|it| it.field.start == offset)?.span)
+        let all = self.pointees();
+        let found = all.binary_search_by_key(&offset, |it| it.field.start);
+        Some(&all[found.ok()?].span)
     }
 
     /// Whatever in its value could be an address that is not known to be one. A packed struct can
@@ -212,8 +217,9 @@ impl Arg {
     pub(super) fn loose_words(&self) -> impl Iterator<Item = u64> {
         const WORD: usize = size_of::<u64>();
         let is_known = |at: usize| {
-            let mut fields = self.pointees().iter().map(|it| &it.field);
-            fields.any(|field| field.start < at + WORD && at < field.end)
+            let all = self.pointees();
+            let next = all.get(all.partition_point(|it| it.field.end <= at));
+            next.is_some_and(|it| it.field.start < at + WORD)
         };
         let words = self.value_bytes().windows(WORD).enumerate();
         words
@@ -227,6 +233,9 @@ impl Arg {
 ///
 /// The fields are laid out as C does, each aligned like its Rust type. Each buffer is kept alive,
 /// and counts as read or written as its field says. A field may be another `Struct`.
+///
+/// CUDA aligns its vector types, such as `float2`, `float4` and `half2`, more than Rust does an array.
+/// The size may agree all the same, so give such a field a type with `#[repr(C, align(N))]`.
 ///
 /// ```
 /// use cuda_graph::{Context, Enqueue, In, InOut, Launch, Struct};

@@ -2,6 +2,7 @@
 
 use cuda_graph_ptx::analysis::{Accesses, Cause, Opaque, Source};
 
+use super::packed::Pointee;
 use super::{KernelCall, Op};
 use crate::order::Touch;
 use crate::resource::Span;
@@ -17,36 +18,48 @@ impl Op {
 
     /// Why the kernel may touch memory that is not among its arguments, if nothing is declared besides.
     pub(crate) fn hidden_accesses(&self) -> Option<Opaque> {
-        self.accesses()?.opaque.filter(|_| !self.declares_more())
+        let has_map = || self.pointees().any(Pointee::is_tensor_map);
+        let is_declared =
+            |it: &Opaque| self.declares_more() || it.cause == Cause::UsesTensorMap && has_map();
+        self.accesses()?.opaque.filter(|it| !is_declared(it))
     }
 
-    /// The ranges that the op only says it reads, and that the kernel may write; each with the index
-    /// of the argument that points into it.
+    /// The ranges that the kernel may store to, though the op says that it only reads them or uses
+    /// atomics; each with the index of the argument that points into it.
     pub(crate) fn hidden_writes(&self) -> impl Iterator<Item = (usize, &Span)> {
-        // Of code that could not be followed, nothing is known.
-        let is_understood = |it: &&Accesses| {
-            let cause = it.opaque.map(|it| it.cause);
-            matches!(
-                cause,
-                None | Some(Cause::StoresPointer | Cause::FollowsPointer)
-            )
-        };
-        let sources = self
-            .accesses()
-            .filter(is_understood)
-            .map_or(&[][..], |it| &it.sources);
+        let accesses = self.accesses().filter(|it| it.is_understood());
+        let sources = accesses.map_or(&[][..], |it| &it.sources);
         let written = sources.iter().filter(|it| it.writes || it.atomics);
-        written.filter_map(|access| {
+        let through_pointers = written.filter_map(|access| {
             let Source::Parameter { index, offset } = access.source else {
                 return None;
             };
             let span = self.span_behind(index, offset as usize)?;
-            let mut is_declared = false;
-            self.own_spans(|it, writes| {
-                is_declared |= writes && it.address < span.end() && span.address < it.end()
+            (span.bytes > 0 && !self.declares_change(span, access.writes)).then_some((index, span))
+        });
+        // Nothing shows which map a bulk copy takes, so one that may be written explains them all.
+        let is_unexplained = accesses.is_some_and(|it| it.writes_tensor)
+            && !self.declares_more()
+            && !self.pointees().any(|it| it.is_tensor_map() && it.writes());
+        let args = self.kernel().filter(|_| is_unexplained).into_iter();
+        let maps = args
+            .flat_map(|call| call.args.iter().enumerate())
+            .flat_map(|(index, arg)| {
+                let maps = arg.pointees().iter().filter(|it| it.is_tensor_map());
+                maps.map(move |it| (index, &it.span))
             });
-            (!is_declared && span.bytes > 0).then_some((index, span))
-        })
+        through_pointers.chain(maps)
+    }
+
+    /// Whether the op declares a write that meets `span`. Atomics do not cover a plain store.
+    fn declares_change(&self, span: &Span, is_store: bool) -> bool {
+        let meets = |it: &Span| it.address < span.end() && span.address < it.end();
+        let mut writers = 0;
+        self.own_spans(|it, writes| writers += usize::from(writes && meets(it)));
+        let atomic = self
+            .pointees()
+            .filter(|it| is_store && it.is_atomic() && meets(&it.span));
+        writers > atomic.count()
     }
 
     /// Whether it is a kernel that may be waiting for another to write, as far as anything shows.

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 
 use super::callback::Callback;
 use super::copies::CopyWork;
-use super::packed::Pointee;
 use super::{Arg, Condition, Launch, Op, Program, Value};
 use crate::error::Error;
 use crate::raw::{Branching, Cluster, Owner, RawGraph};
@@ -286,7 +285,6 @@ impl Op {
     pub(crate) fn declares_more(&self) -> bool {
         let extras = self.extras.as_ref();
         extras.is_some_and(|it| it.opaque || !it.spans.is_empty())
-            || self.pointees().any(Pointee::is_tensor_map)
     }
 
     /// Whether the op is a kernel with a priority of its own.

@@ -71,22 +71,12 @@ fn edit_for<'o>(input: &Input<'_>, task: Task, op: &'o Op) -> Option<(&'o Kernel
         Some(_) => Wait::Top,
         None => Wait::None,
     };
-    let fixed = options.specialize.then(|| {
-        let values = call.args.iter().map(|arg| arg.value_bytes()).enumerate();
-        let matters = |index| {
-            call.function
-                .worth_baking()
-                .iter()
-                .any(|it| it.index == index)
-        };
-        let values = values.filter(|&(index, bytes)| !bytes.is_empty() && matters(index));
-        Fixed {
-            grid: geometry.grid,
-            block: geometry.block,
-            dynamic_shared: geometry.shared,
-            values: values.map(|(index, bytes)| (index, bytes.into())).collect(),
-            tables: tables(call).map(|(at, bytes)| (at, bytes.into())).collect(),
-        }
+    let fixed = options.specialize.then(|| Fixed {
+        grid: geometry.grid,
+        block: geometry.block,
+        dynamic_shared: geometry.shared,
+        values: values(call).map(|(at, bytes)| (at, bytes.into())).collect(),
+        tables: tables(call).map(|(at, bytes)| (at, bytes.into())).collect(),
     });
     let edit = Edit {
         trigger: trigger.unwrap_or_default(),
@@ -95,6 +85,26 @@ fn edit_for<'o>(input: &Input<'_>, task: Task, op: &'o Op) -> Option<(&'o Kernel
         fixed,
     };
     (edit.fixed.is_some() || matches!(edit.wait, Wait::Late { .. })).then_some((call, edit))
+}
+
+/// The arguments that have something to bake. Their other bytes are zero, so that launches whose
+/// structs differ only in pointers and floats share a copy.
+fn values(call: &KernelCall) -> impl Iterator<Item = (usize, Vec<u8>)> {
+    call.args.iter().enumerate().filter_map(|(index, arg)| {
+        let (bytes, mut kept) = (arg.value_bytes(), None);
+        for field in call
+            .function
+            .worth_baking()
+            .iter()
+            .filter(|it| it.index == index)
+        {
+            let range = field.offset as usize..(field.offset + field.size) as usize;
+            if let Some(value) = bytes.get(range.clone()) {
+                kept.get_or_insert_with(|| vec![0; bytes.len()])[range].copy_from_slice(value);
+            }
+        }
+        Some((index, kept?))
+    })
 }
 
 /// The arguments that are constant tables.

@@ -19,6 +19,9 @@ use crate::util::lock;
 /// How many free chunks are tried for one temporary. A wide fork leaves many that are of no use.
 const MOST_TRIED: usize = 64;
 
+/// A temporary takes no chunk of over this many times its size, which it might keep from a large one.
+const MOST_SLACK: usize = 4;
+
 #[derive(Default)]
 pub(super) struct Temporaries {
     clock: u64,
@@ -37,7 +40,7 @@ pub(super) struct Temporaries {
 struct Lease {
     chunk: Arc<Memory>,
     taken_at: u64,
-    /// The ops of the top level that it was taken behind, unless that was in a body.
+    /// The ops of the top level that it was taken behind, if it has `earlier` uses and is not of a body.
     behind: Option<Vec<u32>>,
     /// The uses of the lease that had the chunk before.
     earlier: Option<Uses>,
@@ -88,7 +91,7 @@ impl Temporaries {
         };
         let mut large_enough = self
             .free
-            .range((bytes, Reverse(usize::MAX))..)
+            .range((bytes, Reverse(usize::MAX))..=(bytes.saturating_mul(MOST_SLACK), Reverse(0)))
             .take(MOST_TRIED);
         let found = *large_enough.find(|it| will_do(&self.leases[it.1.0]))?;
         self.free.remove(&found);
@@ -128,8 +131,8 @@ impl Temporaries {
 fn own_chunks(program: &Program, chunks: &mut BTreeMap<u64, Arc<Memory>>) {
     for op in program.ops() {
         op.own_spans(|span, _| {
-            if let Some(Temporary::Chunk { serial, .. }) = span.memory.temporary.as_deref() {
-                chunks.insert(*serial, Arc::clone(&span.memory));
+            if let Some(serial) = span.memory.unshared_serial() {
+                chunks.insert(serial, Arc::clone(&span.memory));
             }
         });
         for body in op.bodies().iter().filter(|_| op.control().is_some()) {
@@ -209,7 +212,7 @@ impl Recorder {
         let lease = Lease {
             chunk,
             taken_at: temporaries.tick(),
-            behind: (position.depth == 0).then_some(position.ops),
+            behind: (position.depth == 0 && earlier.is_some()).then_some(position.ops),
             earlier,
             own: None,
         };

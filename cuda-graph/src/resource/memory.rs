@@ -83,6 +83,7 @@ impl fmt::Display for Memory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.label.get() {
             Some(label) => write!(f, "buffer {label:?}"),
+            None if self.temporary.is_some() => write!(f, "the temporary at {:#x}", self.address),
             None => write!(f, "the buffer at {:#x}", self.address),
         }
     }

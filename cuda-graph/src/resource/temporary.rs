@@ -20,6 +20,8 @@ pub(crate) enum Temporary {
         /// Counts the chunks as they are made.
         serial: u64,
         is_leased: AtomicBool,
+        /// Whether a second graph has had it, so that no refresh may take it.
+        is_shared: AtomicBool,
     },
     Lease {
         chunk: Arc<Memory>,
@@ -48,7 +50,6 @@ impl Span {
         if let Some(memory) = Arc::get_mut(&mut self.memory) {
             (memory.made_in, memory.temporary) = (0, Some(Box::new(temporary)));
         }
-        self.set_label("temporary".into());
         self
     }
 }
@@ -60,6 +61,7 @@ impl Memory {
         let chunk = Temporary::Chunk {
             serial: NEXT.fetch_add(1, Ordering::Relaxed),
             is_leased: AtomicBool::new(true),
+            is_shared: AtomicBool::new(false),
         };
         Ok(context
             .buffer_zeroed::<u8>(bytes)?
@@ -73,6 +75,25 @@ impl Memory {
         match self.temporary.as_deref() {
             Some(Temporary::Chunk { is_leased, .. }) => is_leased.swap(leased, Ordering::AcqRel),
             _ => true,
+        }
+    }
+
+    /// Notes that a second graph has this, if it is a chunk.
+    pub(crate) fn share_chunk(&self) {
+        match self.temporary.as_deref() {
+            Some(Temporary::Chunk { is_shared, .. }) => is_shared.store(true, Ordering::Relaxed),
+            Some(Temporary::Lease { chunk, .. }) => chunk.share_chunk(),
+            None => {}
+        }
+    }
+
+    /// The serial of a chunk that only one graph has had.
+    pub(crate) fn unshared_serial(&self) -> Option<u64> {
+        match self.temporary.as_deref()? {
+            Temporary::Chunk {
+                serial, is_shared, ..
+            } => (!is_shared.load(Ordering::Relaxed)).then_some(*serial),
+            Temporary::Lease { .. } => None,
         }
     }
 

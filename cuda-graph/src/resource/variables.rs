@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytemuck::Pod;
-use cuda_graph_ptx::analysis::{Access, Analysis, Source, VariableUse};
+use cuda_graph_ptx::analysis::{Analysis, Source, VariableUse};
 use cuda_graph_ptx::ir::{ItemKind, Space, Variable};
 use cuda_graph_ptx::rewrite::wait::Refusal;
 
@@ -198,8 +198,7 @@ impl Function {
                 let Some(used) = uses.iter().find(|it| *it.name == *taken.symbol) else {
                     continue;
                 };
-                let change = self.change_to(used);
-                (change.is_some(), change.is_some_and(|it| !it.writes))
+                self.change_to(used)
             } else {
                 // This conflicts with any op on the buffer, but not with another such kernel.
                 (true, true)
@@ -209,12 +208,18 @@ impl Function {
         }
     }
 
-    /// How it is seen to change a variable, if it is.
-    fn change_to(&self, variable: &VariableUse) -> Option<&Access> {
-        let sure = self.accesses().filter(|it| it.opaque.is_none())?;
+    /// Whether it may change a variable, and whether two such kernels may do so at once.
+    fn change_to(&self, variable: &VariableUse) -> (bool, bool) {
+        let Some(sure) = self.accesses().filter(|it| it.is_understood()) else {
+            return (variable.may_write, variable.may_write);
+        };
         let mut all = sure.sources.iter();
-        let access = all.find(|it| it.source == Source::Variable(variable.id))?;
-        (variable.may_write && (access.writes || access.atomics)).then_some(access)
+        match all.find(|it| it.source == Source::Variable(variable.id)) {
+            Some(it) if variable.may_write && (it.writes || it.atomics) => {
+                (true, !it.writes && !it.reads)
+            }
+            _ => (false, false),
+        }
     }
 
     /// No copy that has been planned takes more addresses of variables than this.

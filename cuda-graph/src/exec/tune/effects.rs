@@ -38,7 +38,7 @@ pub(super) fn of(program: &Program, touches: Vec<Vec<Touch>>) -> Vec<Effects> {
             let Some(call) = op.kernel() else { return };
             let reading = kernels.entry(Arc::as_ptr(&call.function));
             let reading = reading.or_insert_with(|| read(&call.function));
-            has_atomics |= reading.has_atomics;
+            has_atomics |= reading.has_atomics || op.pointees().any(|it| it.is_atomic());
             if let (None, Some(callee)) = (&outside_call, &reading.outside_call) {
                 outside_call = Some((op.to_string(), callee.clone()));
             }
@@ -113,11 +113,16 @@ pub(super) fn refuse_lasting(program: &Program, all: &[Effects], may_change: boo
 
 /// Refuses a program that may wait for a signal, which nothing sends while it is tuned.
 pub(super) fn refuse_polling(program: &Program) -> Result<()> {
+    // What looks like a lock is a handshake, if the host can reach it.
+    let updates_host_memory = |op: &Op| {
+        let mut updated = op.pointees().filter(|it| it.writes() && !it.is_output());
+        updated.any(|it| it.span.memory.is_on_host())
+    };
     // The blocks of a cooperative launch poll for each other.
     let polls = |op: &Op| {
         let call = op.kernel().filter(|it| !it.launch.geometry.cooperative);
         call.and_then(|it| it.function.accesses())
-            .is_some_and(|it| it.awaits_signal)
+            .is_some_and(|it| it.awaits_signal || it.polls && updates_host_memory(op))
     };
     program.find(polls).map_or(Ok(()), |op| {
         Err(Error::unsupported(format_args!(
