@@ -1,6 +1,8 @@
 //! What most tests of `cuda_graph` begin with.
 
 use std::sync::{Arc, Condvar, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use cuda_graph::{
     Buffer, CaptureMode, Context, Enqueue, Error, ErrorKind, Graph, GraphCapture, In, InOut,
@@ -115,6 +117,17 @@ pub fn without_leaks(test: impl FnOnce() -> Result<()>) -> Result<()> {
     test()?;
     assert_eq!(live(), before, "driver handles were leaked");
     Ok(())
+}
+
+/// On the host driver, waits until dropped graphs of other code have let go of what ours gave them.
+/// The driver does that on a thread of its own.
+pub fn await_user_objects() -> Result<()> {
+    let start = Instant::now();
+    while host_driver::is_present() && host_driver::live(Some("user object")) > 0 {
+        assert!(start.elapsed() < Duration::from_secs(10), "never released");
+        thread::sleep(Duration::from_micros(100));
+    }
+    Context::new(0)?.trim_memory()
 }
 
 /// Holds back a stream's later work until it is dropped.

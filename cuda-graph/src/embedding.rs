@@ -65,7 +65,7 @@ impl StreamHandle {
             let route = route.as_ref();
             return step(&mut Scope { stream, route });
         }
-        let priority = stream.timeline.priority().cannot(ACTION)?;
+        let priority = stream.timeline.raw().priority().cannot(ACTION)?;
         // SAFETY: the caller's promise.
         let last_nodes = || unsafe { self.last_nodes() }.cannot(ACTION);
         let before = last_nodes()?;

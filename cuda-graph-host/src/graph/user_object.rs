@@ -10,17 +10,16 @@ use crate::work::Callback;
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 
-/// How many objects something still refers to.
+/// How many objects have a destructor that has not yet run.
 pub fn live() -> usize {
-    LIVE.load(Ordering::Relaxed)
+    LIVE.load(Ordering::Acquire)
 }
 
 pub struct UserObject(Callback);
 
 impl Drop for UserObject {
     fn drop(&mut self) {
-        LIVE.fetch_sub(1, Ordering::Relaxed);
-        self.0.spawn(|| {});
+        self.0.spawn(|| _ = LIVE.fetch_sub(1, Ordering::Release));
     }
 }
 

@@ -246,7 +246,32 @@ fn an_output_that_is_only_written_needs_one_prepare() -> Result<()> {
     Ok(())
 }
 
+fn foreign_work_on_a_buffer_that_it_makes_needs_a_prepare_for_each_launch() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let mut cache = GraphCache::new(&ctx, CacheOptions::new())?;
+    let step = |q: &mut StreamHandle| {
+        let pair = ctx.buffer_from(&[0u32, 7])?;
+        // SAFETY: the work copies the second element of `pair` to the first.
+        unsafe {
+            q.foreign(Foreign::new("shift").writes(&pair), |raw| {
+                let at = pair.as_raw();
+                raw::check(sys::cuMemcpyDtoDAsync_v2(at, at + 4, 4, raw));
+                Ok(())
+            })
+        }?;
+        Ok(pair)
+    };
+    for _ in 0..2 {
+        cache.prepare(&stream, &(), 1, |q, _| step(q))?;
+        assert_eq!(stream.read(cache.launch(&stream, &(), 1)?)?, [7, 7]);
+        let again = cache.launch(&stream, &(), 1);
+        assert_refused(again, ErrorKind::InvalidInput, &["call `prepare`"]);
+    }
+    Ok(())
+}
+
 cases![
+    foreign_work_on_a_buffer_that_it_makes_needs_a_prepare_for_each_launch,
     state_that_the_first_call_sets_up_is_set_up_once,
     pinned_memory_that_is_made_at_each_call_starts_with_its_first_contents,
     a_buffer_that_is_written_with_no_word_of_it_is_put_back_too,

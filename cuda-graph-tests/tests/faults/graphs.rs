@@ -214,6 +214,7 @@ fn through_a_raw_capture(
         stream.as_raw(),
         sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
     );
+    t.has_embedded.set(true);
     t.arm();
     // SAFETY: the stream is this thread's alone, and the graph that it yields is handed over.
     let outer = t.attempt(|| unsafe {

@@ -91,7 +91,12 @@ fn run(fault: Fault, scenario: &dyn Fn(&Trial) -> Result<()>) -> bool {
             trial.assert_unharmed()?;
             trial.assert_captures()?;
             trial.assert_drops_callbacks()
-        })
+        })?;
+        if trial.has_embedded.get() {
+            drop(trial);
+            fixture::await_user_objects()?;
+        }
+        Ok(())
     });
     checked.unwrap();
     assert_eq!(host_driver::violations(), violations, "violations");

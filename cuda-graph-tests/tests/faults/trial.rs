@@ -42,6 +42,8 @@ pub struct Trial {
     pub host_total: Arc<AtomicU32>,
     /// Four words for work to use as it likes.
     pub scratch: Buffer<u32>,
+    /// Whether work went into a graph of other code, which lets go of it late.
+    pub has_embedded: Cell<bool>,
     expected: Cell<u32>,
     fault: Fault,
     gave_up: Cell<bool>,
@@ -57,6 +59,7 @@ impl Trial {
             ctx,
             stream,
             basic,
+            has_embedded: Cell::new(false),
             expected: Cell::new(0),
             fault,
             gave_up: Cell::new(false),

@@ -2,10 +2,11 @@
 
 use cuda_graph::engine::{CacheOptions, GraphCache};
 use cuda_graph::{
-    Buffer, Enqueue, EnqueueExt, ErrorKind, Graph, Op, OptimizeOptions, Result, Stream, Update,
+    Buffer, Enqueue, EnqueueExt, ErrorKind, Foreign, Graph, GraphExec, Op, OptimizeOptions, Result,
+    Stream, Update, sys,
 };
-use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{Basic, assert_refused, capture, setup};
+use cuda_graph_tests::{cases, raw};
 
 const LEN: usize = 64;
 const BYTES: usize = 4 * LEN;
@@ -232,7 +233,78 @@ fn a_size_that_cannot_be_had_leaves_the_capture_whole() -> Result<()> {
     assert_gives(&mut stream, &graph, BYTES, &total, &[4])
 }
 
+fn a_clone_that_is_refreshed_takes_memory_of_its_own() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let step = |mut q: &mut dyn Enqueue, address: &mut u64| {
+        let staged = (&mut q).temporary::<u32>(LEN)?;
+        *address = staged.as_raw();
+        q.enqueue(Op::fill(&staged, 1)).map(drop)
+    };
+    let refreshed = |exec: &mut GraphExec| {
+        let mut address = 0;
+        exec.refresh(|q| step(q, &mut address)).map(|_| address)
+    };
+    for way in 0..3 {
+        let mut first = 0;
+        let graph = capture(&mut stream, |q| step(q, &mut first))?;
+        let (_other, mut exec) = match way {
+            0 => (graph.try_clone()?.instantiate()?, graph.instantiate()?),
+            1 => {
+                let mut parent = Graph::new(&ctx);
+                parent.add(Op::child(&graph), &[])?;
+                (parent.instantiate()?, graph.instantiate()?)
+            }
+            _ => {
+                let exec = graph.instantiate()?;
+                (exec.try_clone()?, exec)
+            }
+        };
+        let own = refreshed(&mut exec)?;
+        assert_ne!(own, first, "way {way}");
+        assert_eq!(refreshed(&mut exec)?, own, "way {way}");
+    }
+    Ok(())
+}
+
+fn a_small_one_leaves_large_memory_for_a_large_one() -> Result<()> {
+    let (ctx, mut stream, basic) = setup()?;
+    let total = ctx.buffer_zeroed(1)?;
+    let graph = capture(&mut stream, |q| {
+        add_through(q, &basic, &total, 1, 100 * LEN)?;
+        let small = q.temporary::<u32>(LEN)?;
+        q.enqueue(Op::fill(&small, 10))?;
+        add_through(q, &basic, &total, 100, 100 * LEN)?;
+        q.enqueue(basic.sum(&total, &total, &small))
+    })?;
+    assert_gives(&mut stream, &graph, 101 * BYTES, &total, &[111])
+}
+
+fn a_refresh_skips_keyed_foreign_work_on_one() -> Result<()> {
+    let (ctx, mut stream, basic) = setup()?;
+    let (total, mut calls) = (ctx.buffer_zeroed(1)?, 0);
+    let mut step = |mut q: &mut dyn Enqueue| {
+        let staged = (&mut q).temporary::<u32>(1)?;
+        // SAFETY: the work writes the one element.
+        unsafe {
+            (&mut q).foreign(Foreign::new("fill").writes(&staged).key(7), |raw| {
+                calls += 1;
+                raw::check(sys::cuMemsetD32Async(staged.as_raw(), 7, 1, raw));
+                Ok(())
+            })
+        }?;
+        q.enqueue(basic.sum(&total, &total, &staged)).map(drop)
+    };
+    let mut exec = capture(&mut stream, |q| step(q))?.instantiate()?;
+    assert_eq!(exec.refresh(|q| step(q))?, Update::Unchanged);
+    exec.launch(&stream)?;
+    assert_eq!((stream.read(&total)?, calls), (vec![7], 1));
+    Ok(())
+}
+
 cases![
+    a_clone_that_is_refreshed_takes_memory_of_its_own,
+    a_small_one_leaves_large_memory_for_a_large_one,
+    a_refresh_skips_keyed_foreign_work_on_one,
     twenty_four_of_8_mib_take_8_mib_and_a_cache_counts_them,
     one_that_is_alive_in_any_form_keeps_its_memory,
     branches_share_nothing_but_reuse_what_came_before,

@@ -90,8 +90,8 @@ fn raw_work_in_a_body_runs_once_it_is_foreign() -> Result<()> {
     let (it, mut stream) = rig()?;
     let raw = stream.as_raw();
     let bare = capture(&mut stream, |q| {
-        // SAFETY: the graph is never launched.
         q.if_then(&it.x, |_| {
+            // SAFETY: the graph is never launched.
             unsafe { it.library.launch(raw, (it.x.as_raw(), 1), 1) }
                 .map_err(cuda_graph::Error::other)
         })

@@ -266,7 +266,61 @@ fn a_cached_step_in_their_graph_makes_its_buffers_anew_at_each_launch() -> Resul
     })
 }
 
+fn a_step_that_would_replay_wrongly_adds_nothing_to_their_capture() -> Result<()> {
+    then_released(|| {
+        let (it, _) = rig()?;
+        let (theirs, view) = their_stream(&it.ctx)?;
+        // SAFETY: no other thread has the stream, and the rig outlives the launch.
+        let graph = theirs.capture(|| unsafe {
+            let racing = view.run_or_add(|q| {
+                q.fork(|fork| {
+                    fork.branch(|q| q.enqueue(it.basic.add(&it.x, 100)))?;
+                    fork.branch(|q| q.enqueue(it.basic.mul(&it.x, 100)))
+                })
+            });
+            assert_refused(racing, ErrorKind::InvalidGraph, &["\"x\""]);
+            let mixed = view.run_or_add(|q| {
+                q.enqueue(it.basic.mul(&it.x, 100))?;
+                let raw = it.library.launch(theirs.handle(), (it.x.as_raw(), 1), 2);
+                raw.map_err(cuda_graph::Error::other)
+            });
+            assert_refused(mixed, ErrorKind::InvalidInput, &["through `foreign`"]);
+            let cured = view.run_or_add(|q| it.library.add(q, writing(&it.x), &it.x, 10));
+            cured.unwrap();
+        });
+        // SAFETY: as above.
+        unsafe { graph.instantiate().launch(&theirs) };
+        assert_eq!(view.read(&it.x)?, [13]);
+        Ok(())
+    })
+}
+
+fn ops_in_their_graph_make_their_buffers_anew_at_each_launch() -> Result<()> {
+    then_released(|| {
+        let (it, _) = rig()?;
+        let (theirs, view) = their_stream(&it.ctx)?;
+        let graph = theirs.capture(|| {
+            // SAFETY: no other thread has the stream.
+            let added = unsafe {
+                view.run_or_add(|q| {
+                    let made = it.ctx.buffer_from(&[4])?;
+                    q.enqueue(it.basic.add(&made, 1))?;
+                    q.enqueue(it.basic.sum(&it.x, &it.x, &made))
+                })
+            };
+            added.unwrap();
+        });
+        let exec = graph.instantiate();
+        // SAFETY: the graph keeps what it uses.
+        (0..2).for_each(|_| unsafe { exec.launch(&theirs) });
+        assert_eq!(view.read(&it.x)?, [11]);
+        Ok(())
+    })
+}
+
 cuda_graph_tests::cases![
+    a_step_that_would_replay_wrongly_adds_nothing_to_their_capture,
+    ops_in_their_graph_make_their_buffers_anew_at_each_launch,
     their_graph_runs_our_loops_and_branches,
     a_library_runs_or_adds_its_ops_and_its_cached_step_whatever_its_caller_does,
     a_cached_step_in_their_graph_makes_its_buffers_anew_at_each_launch,

@@ -103,12 +103,15 @@ impl Generator {
     }
 }
 
+type Columns = (Strided<InOut<u32>>, u32, u32, u32, u32, u32);
+type Tiles = (Tiled<In<u32>>, Tiled<Out<u32>>, u32);
+
 pub struct Specials {
     blend: Kernel<Dynamic>,
-    columns: Kernel<(Strided<InOut<u32>>, u32, u32, u32, u32, u32)>,
+    columns: Kernel<Columns>,
     count: Kernel<(Atomic<u32>, u32, u32)>,
     /// Only where the device has tensor maps.
-    tiles: Option<Kernel<(Tiled<In<u32>>, Tiled<Out<u32>>, u32)>>,
+    tiles: Option<Kernel<Tiles>>,
     affine: Kernel<(In<u32>, Out<u32>, u32, u32)>,
     stir_tally: Kernel<(u32,)>,
     pub tally: Buffer<u32>,

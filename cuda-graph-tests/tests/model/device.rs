@@ -16,7 +16,7 @@ use crate::step::{Declared, Grid, Span, Step, Test, Work};
 
 /// One program's handles. An op takes its memory from whichever handle covers it.
 pub struct Device<'k> {
-    kernels: &'k Kernels,
+    pub kernels: &'k Kernels,
     pub buffers: Vec<(Span, Buffer<u32>)>,
     pub pinned: Vec<(Span, PinnedBuffer<u32>)>,
     /// What [`Work::Record`] records.
@@ -259,6 +259,9 @@ impl<'k> Device<'k> {
         Ok(match (from.pinned, to.pinned) {
             (true, _) => copy(&self.pinned(from)?, &self.buffer(to)?, rows),
             (_, true) => copy(&self.buffer(from)?, &self.pinned(to)?, rows),
+            _ if rows.is_none() && from.len % 3 == 0 => {
+                Op::copy_peer(&self.buffer(from)?, &self.buffer(to)?)
+            }
             _ => copy(&self.buffer(from)?, &self.buffer(to)?, rows),
         })
     }

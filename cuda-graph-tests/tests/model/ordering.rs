@@ -1,7 +1,7 @@
 //! Programs over overlapping slices give the model's bits, however they are run.
 
-use cuda_graph::{Enqueue, Op, Result, Stream};
-use cuda_graph_tests::{cases, fixture, host_driver};
+use cuda_graph::{Enqueue, Graph, Op, OptimizeOptions, Result, Scope, Stream};
+use cuda_graph_tests::{cases, fixture, host_driver, raw};
 
 use crate::device::Device;
 use crate::generate::{Focus, Generator};
@@ -74,7 +74,30 @@ fn program(kernels: &Kernels, seed: u64, log: &Log) -> Result<()> {
         log.outcome(&update, ["refreshed in place", "rebuilt"]);
         trial.check(&steps, shuffles, |stream| exec.launch(stream))?;
     }
-    Ok(())
+
+    let options = random.rng.bool().then_some(options);
+    log.note(format!("added to a raw capture with {options:?}"), &[]);
+    let exec = through_a_raw_capture(&device, &mut steps, options)?.instantiate()?;
+    trial.check(&steps, 1, |stream| exec.launch(stream))?;
+    drop((exec, trial));
+    fixture::await_user_objects()
+}
+
+/// The graph that other code gets, if it captures a library that runs `steps`.
+fn through_a_raw_capture(
+    device: &Device<'_>,
+    steps: &mut [Step],
+    options: Option<OptimizeOptions>,
+) -> Result<Graph> {
+    let (ctx, theirs) = (&device.kernels.ctx, raw::Context::new(0).stream());
+    // SAFETY: the view is dropped before the stream, which no other thread has. Their graph keeps
+    // all that it uses, and is handed over.
+    unsafe {
+        let view = Stream::from_raw(ctx, theirs.handle(), ())?;
+        let step = |q: &mut Scope<'_>| device.enqueue(q, steps);
+        let graph = theirs.capture(|| view.run_or_add_with(options, step).unwrap());
+        Graph::from_raw(ctx, graph.into_handle(), ())
+    }
 }
 
 struct Trial<'a> {

@@ -181,7 +181,20 @@ fn each_kernel_of_a_cubin_is_taken_to_use_its_variables() -> Result<()> {
     check_that_tuning_restores(&cubin)
 }
 
+fn a_kernel_that_follows_a_pointer_is_still_seen_to_store_to_a_variable() -> Result<()> {
+    let follow = ".visible .entry follow(.param .u64 x) {
+        .reg .b64 %x; .reg .b32 %v;
+        ld.param.u64 %x, [x]; ld.u64 %x, [%x]; ld.u32 %v, [%x]; st.global.u32 [total], %v; ret;
+    }";
+    let r = Rig::of(format!("{}\n{follow}", kernels::MODULES))?;
+    let reading = Op::copy(&r.global("total"), &r.x[0]);
+    let graph = r.fork([r.op("follow", Some(1), None), reading])?;
+    assert_eq!(graph.validate().errors()[0].kind(), FindingKind::Race);
+    Ok(())
+}
+
 cases![
+    a_kernel_that_follows_a_pointer_is_still_seen_to_store_to_a_variable,
     every_plan_sees_the_constants_that_its_graph_writes,
     every_plan_orders_ops_on_a_device_variable,
     an_op_that_writes_a_constant_runs_as_in_a_plain_graph: Capability(9, 0),

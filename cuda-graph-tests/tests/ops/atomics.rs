@@ -95,7 +95,25 @@ fn a_sum_of_floats_keeps_its_recorded_order() -> Result<()> {
     Ok(())
 }
 
+fn a_plain_store_through_an_atomic_argument_is_found_and_ordered() -> Result<()> {
+    let rig = Rig::new()?;
+    let (kernel, x) = (
+        rig.basic.module.kernel("add_u32")?,
+        rig.ctx.buffer_zeroed(4)?,
+    );
+    let graph = rig.capture(|q| in_a_fork(q, [1, 2].map(|by| count(&kernel, &x, by))))?;
+    let found = graph.validate();
+    let kinds = Vec::from_iter(found.warnings().iter().map(|it| it.kind()));
+    assert_eq!(kinds, [FindingKind::UndeclaredWrite; 2], "{found}");
+    let graph = graph.optimize()?;
+    assert_eq!(graph.report().unwrap().depth_after(), 2);
+    graph.instantiate()?.launch(&rig.stream)?;
+    assert_eq!(rig.stream.read(&x)?, [3; 4]);
+    Ok(())
+}
+
 cases![
+    a_plain_store_through_an_atomic_argument_is_found_and_ordered,
     branches_add_to_one_buffer_and_stay_side_by_side,
     an_atomic_races_with_a_read_and_with_a_write,
     a_branch_that_stops_being_atomic_is_ordered,

@@ -4,8 +4,8 @@ use cuda_graph::{
     Arg, Buffer, Condition, Dynamic, Enqueue, EnqueueExt, ErrorKind, FindingKind, Graph, In, InOut,
     Kernel, Launch, Op, OptimizeOptions, Result, Struct, Update,
 };
-use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{Gate, assert_refused};
+use cuda_graph_tests::{cases, host_driver};
 
 use crate::rig::{Rig, all_options, assert_clean};
 
@@ -181,7 +181,29 @@ fn a_struct_that_cannot_be_right_is_refused() -> Result<()> {
     Ok(())
 }
 
+fn launches_that_differ_only_in_buffers_share_a_specialized_kernel() -> Result<()> {
+    let kernels = |launches| -> Result<u64> {
+        let rig = Rig::new()?;
+        let kernel = rig.module.kernel("blend")?;
+        let graph = rig.capture(|q| {
+            for _ in 0..launches {
+                let [out, from] = [(); 2].map(|()| rig.ctx.buffer_zeroed(8).unwrap());
+                q.enqueue(blend(&kernel, &out, 3, &from))?;
+            }
+            Ok(())
+        })?;
+        let before = host_driver::call_count(Some("cuModuleGetFunction"));
+        let options = OptimizeOptions::new().programmatic(false).specialize(true);
+        let exec = graph.optimize_with(options)?.instantiate()?;
+        assert_eq!(exec.report().unwrap().specialized_ops(), launches);
+        Ok(host_driver::call_count(Some("cuModuleGetFunction")) - before)
+    };
+    assert_eq!((kernels(2)?, kernels(6)?), (1, 1));
+    Ok(())
+}
+
 cases![
+    launches_that_differ_only_in_buffers_share_a_specialized_kernel: HostDriver,
     a_chain_through_fields_gives_the_same_in_every_way,
     fields_that_are_only_read_neither_race_nor_order,
     queued_work_keeps_the_buffers_of_its_fields,

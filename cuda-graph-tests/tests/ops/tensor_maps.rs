@@ -1,8 +1,8 @@
 //! Tensor maps.
 
 use cuda_graph::{
-    Buffer, Context, Enqueue, ErrorKind, Graph, In, Kernel, Launch, Op, OptimizeOptions, Out,
-    Result, TensorMap, Tiled, Tiling,
+    Buffer, Context, Enqueue, ErrorKind, FindingKind, Graph, In, Kernel, Launch, Op,
+    OptimizeOptions, Out, Result, TensorMap, Tiled, Tiling,
 };
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::assert_refused;
@@ -109,9 +109,9 @@ fn bulk_copies_are_ordered_by_their_maps_and_never_merged() -> Result<()> {
 }
 
 fn a_map_describes_its_tiling_and_keeps_its_buffer() -> Result<()> {
+    type Load = (Tiled<In<u32>>, u32, u32, Out<u32>);
     let rig = Rig::new()?;
-    let kernel: Kernel<(Tiled<In<u32>>, u32, u32, Out<u32>)> =
-        rig.module.kernel("load_tile_by_hand")?;
+    let kernel: Kernel<Load> = rig.module.kernel("load_tile_by_hand")?;
     let tiling = Tiling::new([6, 3], [4, 2]).pitches(&[8]);
     let map = rig.ctx.buffer_from(&Vec::from_iter(0..28u32))?.slice(4..)?;
     let map = map.tensor_map(&tiling.swizzle(64).l2_promotion(256))?;
@@ -189,7 +189,47 @@ fn an_old_device_has_no_tensor_maps() -> Result<()> {
     Ok(())
 }
 
+fn a_store_through_a_map_that_is_taken_as_read_is_found_and_ordered() -> Result<()> {
+    type AllRead = (Tiled<In<u32>>, Tiled<In<u32>>, u32);
+    let rig = Rig::new()?;
+    let kernel: Kernel<AllRead> = rig.ctx.load_module(kernels::TMA)?.kernel("scale_tiles")?;
+    let [(_, a), (written, b), (copy, _)] = [0; 3].map(|it| image(&rig.ctx, it).unwrap());
+    let graph = rig.capture(|q| {
+        // SAFETY: the graph is never launched.
+        q.enqueue(unsafe { kernel.call(Launch::new([3, 3], [32, 8]), (&a, &b, 1)) })?;
+        q.enqueue(Op::copy(&written, &copy)).map(drop)
+    })?;
+    let found = graph.validate();
+    let kinds = Vec::from_iter(found.warnings().iter().map(|it| it.kind()));
+    assert_eq!(kinds, [FindingKind::UndeclaredWrite; 2], "{found}");
+    let graph = graph.optimize_with(OptimizeOptions::new().lanes(2))?;
+    assert_eq!(graph.report().unwrap().depth_after(), 2);
+    Ok(())
+}
+
+fn a_map_does_not_account_for_a_pointer_that_the_kernel_follows() -> Result<()> {
+    let ptx = ".version 8.0\n.target sm_90\n.address_size 64
+        .visible .entry k(.param .align 64 .b8 map[128], .param .u64 table) {
+        .reg .b64 %x, %map; .reg .b32 %v;
+        mov.u32 %v, 0; mov.b64 %map, map; cvta.param.u64 %map, %map;
+        cp.async.bulk.prefetch.tensor.2d.L2.global.tile [%map, {%v, %v}];
+        ld.param.u64 %x, [table]; ld.u64 %x, [%x]; st.u32 [%x], %v; ret;
+    }";
+    let rig = Rig::new()?;
+    let kernel: Kernel<(Tiled<In<u32>>, In<u32>)> = rig.ctx.load_module(ptx)?.kernel("k")?;
+    let (table, map) = image(&rig.ctx, 0)?;
+    // SAFETY: the graph is never launched.
+    let op = unsafe { kernel.call(Launch::new(1, 1), (&map, &table)) };
+    let found = rig.capture(|q| q.enqueue(op).map(drop))?.validate();
+    println!("{:?}", cuda_graph_ptx::rewrite::wait::read(ptx).map(|it| it.accesses("k")));
+    let kinds = Vec::from_iter(found.warnings().iter().map(|it| it.kind()));
+    assert_eq!(kinds, [FindingKind::UndeclaredPointer], "{found}");
+    Ok(())
+}
+
 cases![
+    a_store_through_a_map_that_is_taken_as_read_is_found_and_ordered: Capability(9, 0),
+    a_map_does_not_account_for_a_pointer_that_the_kernel_follows: Capability(9, 0),
     a_kernel_copies_tiles_in_every_way: Gpu + Capability(9, 0),
     an_exec_takes_another_map_and_keeps_its_buffer: Gpu + Capability(9, 0),
     bulk_copies_are_ordered_by_their_maps_and_never_merged: Capability(9, 0),

@@ -66,6 +66,7 @@ fn opaque_kernels(_: &Workbench) -> Result {
         "read_next_block",
         "read_variables",
         "recurse",
+        "scale_tiles",
     ];
     let poll = [
         "cooperative_reverse",

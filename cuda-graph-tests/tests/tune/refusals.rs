@@ -7,7 +7,8 @@ use cuda_graph::ErrorKind::{
     Busy, Capturing, InvalidGraph, InvalidInput, OutOfMemory, Unsupported,
 };
 use cuda_graph::{
-    Buffer, CaptureMode, Enqueue, Graph, InOut, Launch, Op, OptimizeOptions, Result, TuneOptions,
+    Buffer, CaptureMode, Enqueue, Graph, InOut, Launch, Mapped, Op, OptimizeOptions, Result,
+    TuneOptions,
 };
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{assert_refused, setup};
@@ -134,7 +135,24 @@ fn bad_input_changes_nothing() -> Result<()> {
     Ok(())
 }
 
+fn a_lock_in_memory_of_the_host_counts_as_polling() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let body =
+        "again:\natom.global.cas.b32 %v, [%x], 1, 2;\nsetp.eq.u32 %p, %v, 0;\n@%p bra again;";
+    let module = ctx.load_module(ptx("", body))?;
+    let (kernel, flag) = (
+        module.kernel::<(Mapped<InOut<u32>>,)>("k")?,
+        ctx.pinned_zeroed(1)?,
+    );
+    // SAFETY: the kernel touches one word.
+    let op = unsafe { kernel.call(Launch::new(1, 1), (&flag,)) };
+    let outcome = chain(&mut stream, [op])?.tune(&stream);
+    assert_refused(outcome, Unsupported, &["`TuneOptions::allow_polling`"]);
+    Ok(())
+}
+
 cases![
+    a_lock_in_memory_of_the_host_counts_as_polling,
     a_callback_is_repeated_only_with_leave,
     opaque_work_and_printf_are_refused_at_any_depth,
     a_kernel_that_polls_is_run_only_with_leave,

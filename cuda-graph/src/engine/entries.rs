@@ -113,8 +113,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// # Errors
     ///
     /// There is no such graph, or the stream refuses it. Or the step makes a buffer and writes it,
-    /// may read it first, as any foreign work may, and [`Self::prepare`] was not called since the last launch. After
-    /// [`ErrorKind::MemoryFreed`] the graph is gone, and `prepare` makes another.
+    /// may read it first, as any foreign work may, and [`Self::prepare`] was not called since the
+    /// last launch. After [`ErrorKind::MemoryFreed`] the graph is gone, and `prepare` makes another.
     pub fn launch<Q: Eq + Hash + ?Sized>(
         &mut self,
         stream: &StreamHandle,

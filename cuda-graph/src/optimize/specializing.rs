@@ -75,7 +75,7 @@ fn edit_for<'o>(input: &Input<'_>, task: Task, op: &'o Op) -> Option<(&'o Kernel
         grid: geometry.grid,
         block: geometry.block,
         dynamic_shared: geometry.shared,
-        values: values(call).map(|(at, bytes)| (at, bytes.into())).collect(),
+        values: values(call).collect(),
         tables: tables(call).map(|(at, bytes)| (at, bytes.into())).collect(),
     });
     let edit = Edit {
