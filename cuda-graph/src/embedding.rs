@@ -2,10 +2,11 @@
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::{Graph, Recording, Scope};
-use crate::inspect::FindingKind;
+use crate::inspect::{FindingKind, carried};
 use crate::optimize::OptimizeOptions;
 use crate::raw::{self, CaptureState, RawNode};
 use crate::record::Sealed;
+use crate::resource::StreamCore;
 use crate::stream::StreamHandle;
 use crate::util::Attempt;
 
@@ -16,8 +17,9 @@ impl StreamHandle {
     /// other code is capturing it, the ops become part of that capture, as by
     /// [`Graph::add_to_capture`]. Otherwise they run or are recorded, as they are without this call.
     ///
-    /// In other code's graph, each launch first [puts back](Graph::buffer_initializer) the buffers
-    /// that the step made.
+    /// In other code's graph, each launch first [puts back](Graph::buffer_initializer) the outputs
+    /// that the step made. Make state beforehand, or in a [slot](crate::Context::slot): a step that
+    /// makes a buffer, and may read it before it writes it, is refused.
     ///
     /// ```
     /// # use cuda_graph::{Buffer, Enqueue, Op, Result, StreamHandle};
@@ -114,14 +116,21 @@ impl StreamHandle {
         graph.check_embeddable(self).cannot(ACTION)?;
         let validation = graph.validate();
         let mut findings = validation.errors().iter().chain(validation.warnings());
-        if let Some(finding) = findings.find(|it| {
-            it.kind().affects_replay() && it.kind() != FindingKind::BufferMadeWhileRecording
-        }) {
-            return Err(Error::new(ErrorKind::InvalidGraph, finding).cannot(ACTION));
+        if let Some(finding) = findings.find(|it| it.kind().affects_replay()) {
+            let error = Error::new(ErrorKind::InvalidGraph, finding).cannot(ACTION);
+            return Err(match finding.kind() {
+                FindingKind::Race => error.note("give each its own slice, or do not fork"),
+                _ => error,
+            });
         }
-        let own = self.0.context.stream()?;
+        if let Some(problem) = carried::buffers(&graph.program, true).first() {
+            return Err(Error::new(ErrorKind::InvalidGraph, problem).cannot(ACTION));
+        }
+        let own = Self(StreamCore::scratch(&self.0.context, 0).cannot(ACTION)?);
         let initializer = graph.buffer_initializer(&own)?;
-        own.synchronize()?;
+        if initializer.is_some() {
+            own.synchronize()?;
+        }
         for graph in initializer.iter().chain([&graph]) {
             // SAFETY: the caller's promise.
             unsafe { graph.add_to_capture(self) }?;

@@ -88,8 +88,10 @@ pub struct Accesses {
     pub sources: Vec<Access>,
     /// The first reason that `sources` may not be all.
     pub opaque: Option<Opaque>,
-    /// Whether it is seen to store or reduce through a tensor map.
+    /// Whether it is seen to store through a tensor map.
     pub writes_tensor: bool,
+    /// Whether it is seen to reduce through one.
+    pub reduces_tensor: bool,
     /// Whether a loop may go on until a clock, or memory that another thread writes, has changed.
     pub polls: bool,
     /// Whether such a loop is seen that may be waiting for the host or for another launch.
@@ -134,6 +136,7 @@ pub(super) fn accesses(analysis: &Analysis, kernel: SymbolId) -> Option<Accesses
         sources: order.iter().map(|&(_, place)| sources[place]).collect(),
         opaque: uses.opaque,
         writes_tensor: uses.writes_tensor,
+        reduces_tensor: uses.reduces_tensor,
         polls,
         awaits_signal: polls && polling::awaits_signal(&flow),
         has_side_effects: !flat.externals.is_empty(),
@@ -173,6 +176,7 @@ fn everything(
         sources: sources.into_iter().map(any).collect(),
         opaque: Some(Opaque { cause, line }),
         writes_tensor: false,
+        reduces_tensor: false,
         polls: true,
         awaits_signal: false,
         has_side_effects: true,
@@ -200,6 +204,7 @@ pub(crate) struct Uses {
     stored: Set,
     pub(crate) opaque: Option<Opaque>,
     writes_tensor: bool,
+    reduces_tensor: bool,
 }
 
 impl Uses {
@@ -225,7 +230,9 @@ impl Uses {
                 Operand::Address { base, .. } => origins.of_base(base.as_deref()),
                 Operand::Coordinates(_) if it.has("tensor") => {
                     self.note(Cause::UsesTensorMap, node);
-                    self.writes_tensor |= is_first && !it.has("prefetch");
+                    let is_target = is_first && !it.has("prefetch");
+                    self.writes_tensor |= is_target && !it.has("reduce");
+                    self.reduces_tensor |= is_target && it.has("reduce");
                     (_, is_first) = (spaces.next(), false);
                     continue;
                 }
@@ -257,7 +264,8 @@ impl Uses {
                 self.note(Cause::FollowsPointer, node);
             }
             let is_private = space == Some(Space::Local) || space.is_none() && set == LOCAL;
-            if !kinds::is_load(it) && !is_private {
+            // A copy through a map stores none of its operands.
+            if !kinds::is_load(it) && !is_private && !it.has("tensor") {
                 let value = origins.of_values(&node.inputs);
                 self.stored |= value.wide;
                 if value.sure & SOURCES != 0 {

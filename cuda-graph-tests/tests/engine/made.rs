@@ -270,7 +270,24 @@ fn foreign_work_on_a_buffer_that_it_makes_needs_a_prepare_for_each_launch() -> R
     Ok(())
 }
 
+fn a_callback_that_adds_to_memory_that_the_step_makes_needs_a_prepare_too() -> Result<()> {
+    let (ctx, stream, _) = setup()?;
+    let mut cache = GraphCache::new(&ctx, CacheOptions::new())?;
+    for _ in 0..2 {
+        cache.prepare(&stream, &(), 1, |q, _| {
+            let total = ctx.pinned_zeroed::<u32>(1)?;
+            q.enqueue(Op::host_with((), &total, |(), total| total[0] += 1))?;
+            Ok(total)
+        })?;
+        assert_eq!(*cache.launch(&stream, &(), 1)?.lock()?, [1]);
+        let again = cache.launch(&stream, &(), 1);
+        assert_refused(again, ErrorKind::InvalidInput, &["call `prepare`"]);
+    }
+    Ok(())
+}
+
 cases![
+    a_callback_that_adds_to_memory_that_the_step_makes_needs_a_prepare_too,
     foreign_work_on_a_buffer_that_it_makes_needs_a_prepare_for_each_launch,
     state_that_the_first_call_sets_up_is_set_up_once,
     pinned_memory_that_is_made_at_each_call_starts_with_its_first_contents,

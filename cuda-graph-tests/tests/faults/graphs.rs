@@ -250,9 +250,16 @@ fn an_op_and_a_cached_step_go_into_a_raw_capture() {
         let mut cache = GraphCache::new(&t.ctx, CacheOptions::new())?;
         // SAFETY: the stream is this thread's alone.
         through_a_raw_capture(t, 3, |stream| unsafe {
-            stream.run_or_add(|q| q.enqueue(t.add(1)))?;
+            stream.run_or_add_with(Some(Default::default()), |q| {
+                let output = t.ctx.buffer_from(&[1, 2])?;
+                q.enqueue(Op::fill(&output.slice(1..)?, 3))?;
+                q.enqueue(t.add(1))
+            })?;
             cache
-                .run_or_add(stream, &(), 1, |q, _| q.enqueue(t.add(2)))
+                .run_or_add(stream, &(), 1, |q, step| {
+                    q.enqueue(Op::fill(&step.scratch(1)?, 1u32))?;
+                    q.enqueue(t.add(2))
+                })
                 .map(drop)
         })
     });

@@ -4,11 +4,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use cuda_graph::engine::{CacheOptions, GraphCache, Phase};
-use cuda_graph::{Context, Enqueue, EnqueueExt, ErrorKind, Graph, Op, Result, Stream};
+use cuda_graph::{Buffer, Context, Enqueue, EnqueueExt, ErrorKind, Graph, Op, Result, Stream, sys};
 use cuda_graph_tests::fixture::{assert_refused, capture};
 use cuda_graph_tests::raw;
 
-use crate::library::{Witness, allocate, rig, undeclared, writing};
+use crate::library::{Witness, allocate, rig, status, undeclared, writing};
 
 /// Other code's stream, and our view of it. Drop the view first.
 fn their_stream(ctx: &Context) -> Result<(raw::Stream, Stream)> {
@@ -241,27 +241,30 @@ fn a_library_runs_or_adds_its_ops_and_its_cached_step_whatever_its_caller_does()
     })
 }
 
-fn a_cached_step_in_their_graph_makes_its_buffers_anew_at_each_launch() -> Result<()> {
+fn a_cached_step_in_their_graph_keeps_scratch_that_it_knows_by_address() -> Result<()> {
     then_released(|| {
         let (it, _) = rig()?;
         let (theirs, view) = their_stream(&it.ctx)?;
         let mut cache = GraphCache::new(&it.ctx, CacheOptions::new())?;
         let graph = theirs.capture(|| {
-            // SAFETY: no other thread has the stream.
+            // SAFETY: no other thread has the stream, and the work touches x and one word of scratch.
             let added = unsafe {
-                cache.run_or_add(&view, &(), 1, |q, _| {
-                    let made = it.ctx.buffer_from(&[4])?;
-                    q.enqueue(it.basic.add(&made, 1))?;
-                    q.enqueue(it.basic.sum(&it.x, &it.x, &made))
+                cache.run_or_add(&view, &(), 1, |q, step| {
+                    let at = step.scratch::<u32>(1)?.as_raw();
+                    q.foreign(undeclared(), |raw| {
+                        status(sys::cuMemsetD32Async(at, 9, 1, raw))?;
+                        status(sys::cuMemcpyDtoDAsync_v2(it.x.as_raw(), at, 4, raw))
+                    })
                 })
             };
             added.unwrap();
         });
         drop(cache);
-        let exec = graph.instantiate();
-        // SAFETY: the graph keeps what it uses.
-        (0..2).for_each(|_| unsafe { exec.launch(&theirs) });
-        assert_eq!(view.read(&it.x)?, [11]);
+        let likely_at_the_same_address = it.ctx.buffer_from(&[7u32])?;
+        // SAFETY: the graph keeps its scratch, and the rig outlives the launch.
+        unsafe { graph.instantiate().launch(&theirs) };
+        assert_eq!(view.read(&it.x)?, [9]);
+        assert_eq!(view.read(&likely_at_the_same_address)?, [7]);
         Ok(())
     })
 }
@@ -295,35 +298,97 @@ fn a_step_that_would_replay_wrongly_adds_nothing_to_their_capture() -> Result<()
     })
 }
 
-fn ops_in_their_graph_make_their_buffers_anew_at_each_launch() -> Result<()> {
+fn an_output_that_is_made_in_their_graph_starts_each_launch_anew() -> Result<()> {
     then_released(|| {
         let (it, _) = rig()?;
-        let (theirs, view) = their_stream(&it.ctx)?;
+        let (theirs, mut view) = their_stream(&it.ctx)?;
+        let mut made = None;
         let graph = theirs.capture(|| {
             // SAFETY: no other thread has the stream.
             let added = unsafe {
                 view.run_or_add(|q| {
-                    let made = it.ctx.buffer_from(&[4])?;
-                    q.enqueue(it.basic.add(&made, 1))?;
-                    q.enqueue(it.basic.sum(&it.x, &it.x, &made))
+                    let pair = it.ctx.buffer_from(&[0, 4])?;
+                    q.enqueue(Op::copy(&it.x, &pair.slice(..1)?)).map(|_| pair)
                 })
             };
-            added.unwrap();
+            made = Some(added.unwrap());
+        });
+        let pair = made.unwrap();
+        view.enqueue(Op::fill(&pair, 9))?;
+        // SAFETY: the graph keeps what it uses.
+        unsafe { graph.instantiate().launch(&theirs) };
+        assert_eq!(view.read(&pair)?, [1, 4]);
+        Ok(())
+    })
+}
+
+fn a_buffer_that_may_be_state_is_refused_until_it_is_filled_or_made_before() -> Result<()> {
+    then_released(|| {
+        let (it, _) = rig()?;
+        let (theirs, view) = their_stream(&it.ctx)?;
+        let before = it.ctx.buffer_zeroed(1)?;
+        // SAFETY: no other thread has the stream.
+        let count = |given: Option<&Buffer<u32>>, fills, is_foreign| unsafe {
+            view.run_or_add(|q| {
+                let count = given.map_or_else(|| it.ctx.buffer_zeroed(1), |it| Ok(it.clone()))?;
+                if fills {
+                    q.enqueue(Op::fill(&count, 100))?;
+                }
+                match is_foreign {
+                    true => it.library.add(q, writing(&count), &count, 1),
+                    false => q.enqueue(it.basic.add(&count, 1)),
+                }?;
+                q.enqueue(it.basic.sum(&it.x, &it.x, &count))
+            })
+        };
+        let graph = theirs.capture(|| {
+            for is_foreign in [false, true] {
+                let cures = ["make it beforehand", "`Op::fill`"];
+                assert_refused(
+                    count(None, false, is_foreign),
+                    ErrorKind::InvalidGraph,
+                    &cures,
+                );
+            }
+            count(None, true, true).unwrap();
+            count(Some(&before), false, false).unwrap();
         });
         let exec = graph.instantiate();
         // SAFETY: the graph keeps what it uses.
         (0..2).for_each(|_| unsafe { exec.launch(&theirs) });
-        assert_eq!(view.read(&it.x)?, [11]);
+        assert_eq!(view.read(&it.x)?, [1 + 102 + 103]);
+        Ok(())
+    })
+}
+
+fn a_copy_from_pinned_memory_goes_through_a_buffer_outside_their_capture() -> Result<()> {
+    then_released(|| {
+        let (it, _) = rig()?;
+        let (theirs, mut view) = their_stream(&it.ctx)?;
+        let (pinned, staged) = (it.ctx.pinned_from(&[5])?, it.ctx.buffer_zeroed(1)?);
+        // SAFETY: no other thread has the stream.
+        let graph = theirs.capture(|| unsafe {
+            let direct = view.run_or_add(|q| q.enqueue(Op::copy(&pinned, &it.x)));
+            assert_refused(direct, ErrorKind::Unsupported, &["through a device buffer"]);
+            view.run_or_add(|q| q.enqueue(Op::copy(&staged, &it.x)))
+                .unwrap();
+        });
+        view.enqueue(Op::copy(&pinned, &staged))?;
+        // SAFETY: the graph keeps what it uses.
+        unsafe { graph.instantiate().launch(&theirs) };
+        assert_eq!(view.read(&it.x)?, [5]);
         Ok(())
     })
 }
 
 cuda_graph_tests::cases![
     a_step_that_would_replay_wrongly_adds_nothing_to_their_capture,
-    ops_in_their_graph_make_their_buffers_anew_at_each_launch,
+    an_output_that_is_made_in_their_graph_starts_each_launch_anew,
+    a_copy_from_pinned_memory_goes_through_a_buffer_outside_their_capture,
     their_graph_runs_our_loops_and_branches,
     a_library_runs_or_adds_its_ops_and_its_cached_step_whatever_its_caller_does,
-    a_cached_step_in_their_graph_makes_its_buffers_anew_at_each_launch,
+    a_cached_step_in_their_graph_keeps_scratch_that_it_knows_by_address,
+    a_buffer_that_may_be_state_is_refused_until_it_is_filled_or_made_before,
     their_graph_runs_ours_in_order_and_keeps_all_that_it_uses,
     their_graph_keeps_the_slots_of_our_context,
     what_would_break_their_capture_is_refused,

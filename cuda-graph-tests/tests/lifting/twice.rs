@@ -140,7 +140,35 @@ fn work_that_cannot_be_compared_is_refused() -> Outcome {
     Ok(it.stream.synchronize()?)
 }
 
+fn a_step_whose_temporary_differs_is_cached_once_it_takes_scratch() -> Result<()> {
+    let (ctx, stream, basic) = setup()?;
+    let mut cache = GraphCache::new(&ctx, CacheOptions::new().record_twice(true))?;
+    let x = ctx.buffer_zeroed::<u32>(1)?;
+    let mut prepare = |is_cured| {
+        let prepared = cache.prepare(&stream, &is_cured, 1, |q, step| {
+            let staged = match is_cured {
+                true => step.scratch(1),
+                false => q.temporary(1),
+            }?;
+            q.enqueue(Op::fill(&staged, 3))?;
+            q.enqueue(basic.sum(&x, &staged, &staged)).map(drop)
+        });
+        prepared.map(drop)
+    };
+    assert_refused(
+        prepare(false),
+        ErrorKind::InvalidGraph,
+        &["`Step::scratch`"],
+    );
+    prepare(true)?;
+    (&stream).enqueue(Op::fill(&x, 0))?;
+    cache.launch(&stream, &true, 1)?;
+    assert_eq!(stream.read(&x)?, [6]);
+    Ok(())
+}
+
 cases![
+    a_step_whose_temporary_differs_is_cached_once_it_takes_scratch,
     recording_twice_catches_a_position_on_the_host,
     a_vouched_kernels_wide_scalar_is_compared,
     our_own_ops_are_compared_without_lifting,

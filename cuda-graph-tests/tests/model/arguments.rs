@@ -3,7 +3,7 @@
 
 use cuda_graph::{
     Arg, Atomic, Buffer, Context, Dynamic, In, InOut, Kernel, Launch, Mapped, Op, Out, Region,
-    Result, Strided, Tiled, Tiling,
+    Result, Strided, Struct, Tiled, Tiling,
 };
 use cuda_graph_tests::host_driver;
 
@@ -103,11 +103,15 @@ impl Generator {
     }
 }
 
+type Blend = Struct<(u8, InOut<u32>, u32, Struct<(In<u32>, u16)>, u32)>;
 type Columns = (Strided<InOut<u32>>, u32, u32, u32, u32, u32);
 type Tiles = (Tiled<In<u32>>, Tiled<Out<u32>>, u32);
 
 pub struct Specials {
     blend: Kernel<Dynamic>,
+    typed_blend: Kernel<(Blend,)>,
+    /// As the driver advises it for `count`.
+    count_launch: Launch,
     columns: Kernel<Columns>,
     count: Kernel<(Atomic<u32>, u32, u32)>,
     /// Only where the device has tensor maps.
@@ -124,10 +128,15 @@ impl Specials {
             true => module.kernel("scale_tiles_by_hand"),
             false => ctx.load_module(kernels::TMA)?.kernel("scale_tiles"),
         };
+        let (count, columns) = (module.kernel("count")?, module.kernel("stir_rectangle")?);
+        columns.set_carveout(Some(50))?;
+        let threads = count.suggested_block_size(0)?;
         Ok(Self {
             blend: module.kernel("blend")?,
-            columns: module.kernel("stir_rectangle")?,
-            count: module.kernel("count")?,
+            typed_blend: module.kernel("blend")?,
+            count_launch: Launch::new(count.occupancy(threads, 0)?, threads),
+            columns,
+            count,
             tiles: (ctx.compute_capability().0 >= 9).then(tiles).transpose()?,
             affine: ctx.load_module(kernels::TENSORS)?.kernel("affine")?,
             stir_tally: module.kernel("stir_tally")?,
@@ -138,6 +147,11 @@ impl Specials {
     pub fn op(&self, device: &Device<'_>, special: Special, to: Span, by: u32) -> Result<Op> {
         let (launch, len) = (Launch::linear(to.len), to.len as u32);
         Ok(match special {
+            Special::Blend { from } if !from.pinned && !to.pinned && to.len % 2 == 0 => {
+                let blend = (1, &device.buffer(to)?, by, (&device.buffer(from)?, 1), len);
+                // SAFETY: the kernel updates `len` words of one, and reads as many of the other.
+                unsafe { self.typed_blend.call(launch, (blend,)) }
+            }
             Special::Blend { from } => {
                 let out = match to.pinned {
                     true => Arg::of::<Mapped<InOut<u32>>>(&device.pinned(to)?),
@@ -160,8 +174,14 @@ impl Specials {
                 // SAFETY: the kernel updates the region.
                 unsafe { self.columns.call(launch, args) }
             }
-            // SAFETY: the kernel adds to `len` words atomically.
-            Special::Count => unsafe { self.count.call(launch, (&device.buffer(to)?, by, len)) },
+            Special::Count => {
+                let launch = match to.len % 8 {
+                    3 => self.count_launch,
+                    _ => launch,
+                };
+                // SAFETY: the kernel adds to `len` words atomically.
+                unsafe { self.count.call(launch, (&device.buffer(to)?, by, len)) }
+            }
             Special::Tiles { from } => {
                 let (from, out) = (device.buffer(from)?, device.buffer(to)?);
                 let Some(kernel) = &self.tiles else {

@@ -1,6 +1,7 @@
 //! Programs over overlapping slices give the model's bits, however they are run.
 
-use cuda_graph::{Enqueue, Graph, Op, OptimizeOptions, Result, Scope, Stream};
+use cuda_graph::engine::{CacheOptions, GraphCache};
+use cuda_graph::{Enqueue, Graph, Op, OptimizeOptions, Result, Stream};
 use cuda_graph_tests::{cases, fixture, host_driver, raw};
 
 use crate::device::Device;
@@ -17,6 +18,7 @@ fn eager_captured_optimized_and_refreshed_runs_agree() -> Result<()> {
         "parallel lanes",
         "refreshed in place",
         "rebuilt",
+        "added to a raw capture",
     ];
     run_programs(program, &[&expected[..], &FEATURES].concat())
 }
@@ -75,9 +77,17 @@ fn program(kernels: &Kernels, seed: u64, log: &Log) -> Result<()> {
         trial.check(&steps, shuffles, |stream| exec.launch(stream))?;
     }
 
-    let options = random.rng.bool().then_some(options);
-    log.note(format!("added to a raw capture with {options:?}"), &[]);
-    let exec = through_a_raw_capture(&device, &mut steps, options)?.instantiate()?;
+    let (options, way) = (random.rng.bool().then_some(options), random.rng.u8(..3));
+    log.note(
+        format!("added to a raw capture in way {way}, with {options:?}"),
+        &[],
+    );
+    let exec = match through_a_raw_capture(&device, &mut steps, options, way) {
+        // Foreign work on an empty slice is taken to have gone to another stream.
+        Err(error) if error.to_string().contains("recorded nothing") => return Ok(()),
+        graph => graph?.instantiate()?,
+    };
+    log.count("added to a raw capture");
     trial.check(&steps, 1, |stream| exec.launch(stream))?;
     drop((exec, trial));
     fixture::await_user_objects()
@@ -88,14 +98,31 @@ fn through_a_raw_capture(
     device: &Device<'_>,
     steps: &mut [Step],
     options: Option<OptimizeOptions>,
+    way: u8,
 ) -> Result<Graph> {
     let (ctx, theirs) = (&device.kernels.ctx, raw::Context::new(0).stream());
     // SAFETY: the view is dropped before the stream, which no other thread has. Their graph keeps
     // all that it uses, and is handed over.
     unsafe {
         let view = Stream::from_raw(ctx, theirs.handle(), ())?;
-        let step = |q: &mut Scope<'_>| device.enqueue(q, steps);
-        let graph = theirs.capture(|| view.run_or_add_with(options, step).unwrap());
+        let mut add = || match way {
+            0 => view.run_or_add_with(options, |q| device.enqueue(q, steps)),
+            1 => {
+                let plain = CacheOptions::new();
+                let mut cache =
+                    GraphCache::new(ctx, options.map_or(plain.clone(), |it| plain.optimize(it)))?;
+                let added = cache.run_or_add(&view, &(), 1, |q, _| device.enqueue(q, steps));
+                added.copied()
+            }
+            _ => {
+                let mut graph = Graph::new(ctx);
+                graph.record(&[], |q| device.enqueue(q, steps))?;
+                graph.add_to_capture(&view)
+            }
+        };
+        let mut added = Ok(());
+        let graph = theirs.capture(|| added = add());
+        added?;
         Graph::from_raw(ctx, graph.into_handle(), ())
     }
 }

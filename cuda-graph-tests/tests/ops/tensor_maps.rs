@@ -1,7 +1,7 @@
 //! Tensor maps.
 
 use cuda_graph::{
-    Buffer, Context, Enqueue, ErrorKind, FindingKind, Graph, In, Kernel, Launch, Op,
+    Atomic, Buffer, Context, Enqueue, ErrorKind, FindingKind, Graph, In, InOut, Kernel, Launch, Op,
     OptimizeOptions, Out, Result, TensorMap, Tiled, Tiling,
 };
 use cuda_graph_tests::cases;
@@ -216,18 +216,47 @@ fn a_map_does_not_account_for_a_pointer_that_the_kernel_follows() -> Result<()> 
         ld.param.u64 %x, [table]; ld.u64 %x, [%x]; st.u32 [%x], %v; ret;
     }";
     let rig = Rig::new()?;
-    let kernel: Kernel<(Tiled<In<u32>>, In<u32>)> = rig.ctx.load_module(ptx)?.kernel("k")?;
-    let (table, map) = image(&rig.ctx, 0)?;
+    let kernel: Kernel<(Tiled<In<u32>>, InOut<u32>)> = rig.ctx.load_module(ptx)?.kernel("k")?;
+    let (table, map) = (rig.ctx.buffer_zeroed(2)?, image(&rig.ctx, 0)?.1);
     // SAFETY: the graph is never launched.
     let op = unsafe { kernel.call(Launch::new(1, 1), (&map, &table)) };
     let found = rig.capture(|q| q.enqueue(op).map(drop))?.validate();
-    println!("{:?}", cuda_graph_ptx::rewrite::wait::read(ptx).map(|it| it.accesses("k")));
     let kinds = Vec::from_iter(found.warnings().iter().map(|it| it.kind()));
     assert_eq!(kinds, [FindingKind::UndeclaredPointer], "{found}");
     Ok(())
 }
 
+fn only_a_reduction_passes_for_atomic() -> Result<()> {
+    let rig = Rig::new()?;
+    let (_, map) = image(&rig.ctx, 0)?;
+    for (copy, warnings) in [
+        ("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add", 0),
+        ("cp.async.bulk.tensor.2d.global.shared::cta", 1),
+    ] {
+        let ptx = format!(
+            ".version 8.0\n.target sm_90\n.address_size 64
+            .visible .entry k(.param .align 64 .b8 map[128]) {{
+            .shared .align 128 .b8 tile[1024]; .reg .b64 %map; .reg .b32 %v;
+            mov.u32 %v, 0; mov.b64 %map, map; cvta.param.u64 %map, %map;
+            {copy}.tile.bulk_group [%map, {{%v, %v}}], [tile]; ret;
+        }}"
+        );
+        let kernel: Kernel<(Tiled<Atomic<u32>>,)> = rig.ctx.load_module(ptx)?.kernel("k")?;
+        // SAFETY: the graph is never launched.
+        let op = unsafe { kernel.call(Launch::new(1, 1), (&map,)) };
+        let found = rig.capture(|q| q.enqueue(op).map(drop))?.validate();
+        let kinds = Vec::from_iter(found.warnings().iter().map(|it| it.kind()));
+        assert_eq!(
+            kinds,
+            vec![FindingKind::UndeclaredWrite; warnings],
+            "{found}"
+        );
+    }
+    Ok(())
+}
+
 cases![
+    only_a_reduction_passes_for_atomic: Capability(9, 0),
     a_store_through_a_map_that_is_taken_as_read_is_found_and_ordered: Capability(9, 0),
     a_map_does_not_account_for_a_pointer_that_the_kernel_follows: Capability(9, 0),
     a_kernel_copies_tiles_in_every_way: Gpu + Capability(9, 0),

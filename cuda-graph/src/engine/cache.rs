@@ -441,6 +441,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         step: &mut StepFn<'_, O>,
     ) -> Result<(O, Taken)> {
         let mut call = Step {
+            own_scratch: None,
             context: &self.context,
             arena: &mut self.arena,
             phase,

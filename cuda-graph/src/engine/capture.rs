@@ -56,9 +56,11 @@ fn check_replayable(validation: &Validation) -> Result<()> {
     }
 }
 
-fn reads_what_it_made(validation: &Validation) -> bool {
-    let mut warnings = validation.warnings().iter();
-    warnings.any(|it| it.kind() == FindingKind::BufferMadeWhileRecording)
+/// Each warning is of such a read, or of work whose reads are not known. And what foreign work
+/// writes, it may read first, as a matrix product that accumulates does.
+fn may_read_what_it_made(graph: &Graph, validation: &Validation) -> bool {
+    let is_foreign = |node: &Node<'_>| node.kind() == OpKind::Foreign;
+    !validation.warnings().is_empty() || graph.nodes().iter().any(is_foreign)
 }
 
 /// Hands back a graph that was refused with one of `kinds`, and the reason.
@@ -100,8 +102,6 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             let nodes = graph.nodes();
             let op_count = nodes.len();
             let in_place = nodes.iter().filter(|node| node.is_in_place()).count();
-            // What foreign work writes, it may read first, as a GEMM that accumulates does.
-            let has_foreign = nodes.iter().any(|node| node.kind() == OpKind::Foreign);
             // Optimizing takes long, and is wasted on a graph whose own ops are too many.
             self.check_fits((op_count - in_place) * NODE_BYTES)?;
             let temporary_bytes = graph.temporary_bytes();
@@ -134,7 +134,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             let initializer = initializer.map(|exec| {
                 Box::new(Initializer {
                     exec,
-                    is_needed: has_foreign || reads_what_it_made(&validation),
+                    is_needed: may_read_what_it_made(&graph, &validation),
                     is_done: true,
                 })
             });
@@ -196,7 +196,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     ) -> Result<((Graph, O, Taken), Option<Graph>)> {
         let first = self.record(stream, key, bucket, step)?;
         let initializer = first.0.buffer_initializer(stream)?;
-        let may_read_first = || !first.0.validate().warnings().is_empty();
+        let may_read_first = || may_read_what_it_made(&first.0, &first.0.validate());
         if initializer.is_none() || !(self.options.warm_ups == 0 || may_read_first()) {
             return Ok((first, initializer));
         }

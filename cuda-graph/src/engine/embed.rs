@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::hash::Hash;
 
-use super::step::{Arena, Taken};
+use super::step::{Arena, OwnScratch, Taken};
 use super::{GraphCache, Phase, Step, invalid};
 use crate::util::Attempt;
 use crate::{Enqueue, Result, StreamHandle};
@@ -15,7 +15,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     ///
     /// That graph may run at any time, so it gets scratch of its own, and the cache neither keeps
     /// nor counts it. No warm-up can run during a capture: if the step needs one, run it before.
-    /// In a capture of this crate, a buffer that the step makes is made once, as `validate` warns.
+    /// In a capture of this crate, a buffer that the step makes is made once, as for any op there.
     ///
     /// # Errors
     ///
@@ -36,14 +36,18 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     {
         let bucket = self.bucket(batch);
         let add = || {
+            let mut scratch = OwnScratch::new(stream);
             let mut call = Step {
+                own_scratch: Some(&mut scratch),
                 context: &self.context,
                 arena: &mut Arena::new(0),
                 phase: Phase::Capture,
                 bucket,
                 taken: Taken::default(),
             };
-            crate::with_current_stream(stream, || step(&mut stream.clone(), &mut call))
+            let output =
+                crate::with_current_stream(stream, || step(&mut stream.clone(), &mut call))?;
+            scratch.hand_over().map(|()| output)
         };
         let added = match *stream.context() == self.context {
             // SAFETY: the caller's promise.

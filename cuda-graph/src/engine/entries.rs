@@ -113,7 +113,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// # Errors
     ///
     /// There is no such graph, or the stream refuses it. Or the step makes a buffer and writes it,
-    /// may read it first, as any foreign work may, and [`Self::prepare`] was not called since the
+    /// may read it first, as foreign work may, and [`Self::prepare`] was not called since the
     /// last launch. After [`ErrorKind::MemoryFreed`] the graph is gone, and `prepare` makes another.
     pub fn launch<Q: Eq + Hash + ?Sized>(
         &mut self,

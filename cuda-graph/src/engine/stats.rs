@@ -51,7 +51,7 @@ impl CacheStats {
     /// the driver's [graph memory](crate::Context::graph_memory).
     ///
     /// The driver reports graph memory only for the whole device. So while any cached graph has
-    /// opaque foreign work, all that it has grown by since the cache was made counts, as of the
+    /// foreign work in place, all that it has grown by since the cache was made counts, as of the
     /// last capture. Buffers that a step brings or allocates itself count only by its cost.
     pub fn bytes(&self) -> usize {
         self.bytes

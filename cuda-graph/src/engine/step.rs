@@ -2,7 +2,7 @@
 
 use super::invalid;
 use crate::util::Attempt;
-use crate::{Buffer, Context, Pod, Result};
+use crate::{Buffer, Context, Enqueue, EnqueueExt, Op, Pod, Result, StreamHandle};
 
 /// Scratch is aligned as the driver's own allocations are.
 const ALIGNMENT: usize = 256;
@@ -43,11 +43,39 @@ impl Arena {
     }
 }
 
+/// The scratch of a step in its caller's capture: temporaries of that recording.
+#[derive(Debug)]
+pub(super) struct OwnScratch {
+    stream: StreamHandle,
+    taken: Vec<Buffer<u8>>,
+}
+
+impl OwnScratch {
+    pub(super) fn new(stream: &StreamHandle) -> Self {
+        Self {
+            stream: stream.clone(),
+            taken: Vec::new(),
+        }
+    }
+
+    /// Gives all of it to the recording, since the step's ops may know some only by its address.
+    pub(super) fn hand_over(mut self) -> Result<()> {
+        match self.taken.is_empty() {
+            true => Ok(()),
+            false => (self.stream)
+                .enqueue(self.taken.iter().fold(Op::empty(), Op::reads))
+                .map(drop),
+        }
+    }
+}
+
 /// One call of a step by a [`GraphCache`](super::GraphCache).
 #[derive(Debug)]
 pub struct Step<'a> {
     pub(super) context: &'a Context,
     pub(super) arena: &'a mut Arena,
+    /// Takes the arena's place.
+    pub(super) own_scratch: Option<&'a mut OwnScratch>,
     pub(super) phase: Phase,
     pub(super) bucket: usize,
     pub(super) taken: Taken,
@@ -107,7 +135,11 @@ impl Step<'_> {
             .checked_mul(size_of::<T>())
             .and_then(|bytes| bytes.checked_add(start))
             .ok_or_else(|| invalid("the size overflows"))?;
-        let buffer = if end <= self.arena.bytes {
+        let buffer = if let Some(own) = &mut self.own_scratch {
+            let bytes = own.stream.temporary::<u8>(end - start)?;
+            own.taken.push(bytes.clone());
+            bytes.cast()?
+        } else if end <= self.arena.bytes {
             self.arena.memory(self.context)?.slice(start..end)?.cast()?
         } else {
             // The arena cannot move under the slices already given out, so it grows after the step.

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
-use crate::op::{Builtin, Op, Program, Value, Work};
-use crate::resource::{Memory, Span};
+use crate::op::{Builtin, Op, OpKind, Program, Value, Work};
+use crate::resource::Span;
 
 /// Addresses, as ranges that neither overlap nor touch, by their starts.
 #[derive(Default)]
@@ -39,6 +39,7 @@ impl Ranges {
 
 #[derive(Default)]
 struct Search<'a> {
+    is_wary: bool,
     serials: HashSet<u64>,
     /// What has been overwritten by now, for the top level and each open conditional.
     overwritten: Vec<Ranges>,
@@ -47,10 +48,14 @@ struct Search<'a> {
     early_reads: Vec<(&'a Op, &'a Span)>,
 }
 
-/// Each buffer that was made while `program` was recorded, and of which it may read bytes before it
-/// writes them. With it comes the first op that does.
-pub(super) fn buffers(program: &Program) -> Vec<(&Op, &Memory)> {
-    let mut search = Search::default();
+/// A message for each buffer that was made while `program` was recorded, and of which it may read
+/// bytes before it writes them. What foreign work declares as written is most often an output, and is
+/// taken for one unless `is_wary`.
+pub(crate) fn buffers(program: &Program, is_wary: bool) -> Vec<String> {
+    let mut search = Search {
+        is_wary,
+        ..Search::default()
+    };
     search.serials.extend(program.serials());
     search.overwritten.push(Ranges::default());
     program.ops().for_each(|op| search.visit(op));
@@ -59,7 +64,11 @@ pub(super) fn buffers(program: &Program) -> Vec<(&Op, &Memory)> {
         if search.written.meets(&(span.address..span.end()))
             && seen.insert(Arc::as_ptr(&span.memory))
         {
-            found.push((op, &*span.memory));
+            found.push(format!(
+                "{} was made during the recording, so it keeps its value between runs, and {op} may read that; \
+                 make it beforehand, or begin with an `Op::fill` or an `Op::upload` of it",
+                span.memory
+            ));
         }
     }
     found
@@ -89,9 +98,15 @@ impl<'a> Search<'a> {
             // A loop sets its own count before it reads it.
             let is_count = writes && Builtin::is_loop_turn(op);
             if span.bytes > 0 && !is_count && self.serials.contains(&span.memory.made_in) {
-                accesses.push((span, writes, writes && only_writes(op, span)));
+                let is_trusted = op.kind == OpKind::Foreign && !self.is_wary;
+                let is_output = writes && (is_trusted || only_writes(op, span));
+                accesses.push((span, writes || op.is_opaque(), is_output));
             }
         });
+        if !accesses.is_empty() {
+            accesses.extend(op.hidden_writes().map(|(_, span)| (span, true, false)));
+            accesses.retain(|it| self.serials.contains(&it.0.memory.made_in));
+        }
         for &(span, _, only_writes) in &accesses {
             let range = span.address..span.end();
             if !only_writes && !self.overwritten.iter().any(|it| it.covers(&range)) {
@@ -111,14 +126,15 @@ impl<'a> Search<'a> {
     }
 }
 
-/// Whether `span`, which `op` writes, is anything but an argument that the kernel may also read.
+/// Whether `op` does not read `span`, which it writes. A range that is merely declared may be read,
+/// as by a matrix product that accumulates.
 fn only_writes(op: &Op, span: &Span) -> bool {
+    let mut declared = op.extras.iter().flat_map(|it| &it.spans);
     let mut args = op.kernel().into_iter().flat_map(|call| &call.args);
-    !args.any(
-        |arg| matches!(&arg.0, Value::Memory { span: own, reads: true, .. } if ptr::eq(own, span)),
-    ) && !op
-        .pointees()
-        .any(|it| ptr::eq(&it.span, span) && !it.is_output())
+    let is_it = |other: &Span| ptr::eq(other, span);
+    !declared.any(|it| is_it(&it.0))
+        && !args.any(|it| matches!(&it.0, Value::Memory { span, reads: true, .. } if is_it(span)))
+        && !op.pointees().any(|it| is_it(&it.span) && !it.is_output())
 }
 
 /// Whether `op` leaves parts of `span`, which it only writes, as they were.

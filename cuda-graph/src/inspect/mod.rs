@@ -1,7 +1,7 @@
 //! Looking at graphs: their nodes, pictures, reports and profiles, and what is wrong with them.
 
 mod audit;
-mod carried;
+pub(crate) mod carried;
 mod dot;
 mod initializer;
 mod nodes;

@@ -330,12 +330,8 @@ impl Graph {
         }
         let carried = seen
             .buffer_made_while_recording
-            .then(|| carried::buffers(&self.program));
-        for (op, memory) in carried.into_iter().flatten() {
-            let message = format_args!(
-                "{memory} was made during the recording, so it keeps its value between runs, and {op} may read that; \
-                 make it beforehand, or begin with an `Op::fill` or an `Op::upload` of it"
-            );
+            .then(|| carried::buffers(&self.program, false));
+        for message in carried.into_iter().flatten() {
             found.warnings.push(Finding::new(
                 FindingKind::BufferMadeWhileRecording,
                 &[],

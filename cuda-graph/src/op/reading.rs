@@ -38,9 +38,12 @@ impl Op {
             (span.bytes > 0 && !self.declares_change(span, access.writes)).then_some((index, span))
         });
         // Nothing shows which map a bulk copy takes, so one that may be written explains them all.
-        let is_unexplained = accesses.is_some_and(|it| it.writes_tensor)
-            && !self.declares_more()
-            && !self.pointees().any(|it| it.is_tensor_map() && it.writes());
+        let is_unexplained = accesses.is_some_and(|seen| {
+            let explains = |it: &Pointee| it.writes() && !(seen.writes_tensor && it.is_atomic());
+            (seen.writes_tensor || seen.reduces_tensor)
+                && !self.declares_more()
+                && !self.pointees().any(|it| it.is_tensor_map() && explains(it))
+        });
         let args = self.kernel().filter(|_| is_unexplained).into_iter();
         let maps = args
             .flat_map(|call| call.args.iter().enumerate())

@@ -191,7 +191,7 @@ impl Function {
 
     /// Visits those of its variables that the user has had as buffers, each with its name. Unlike
     /// [`Self::variables`], this is grounds for an error, so two kernels conflict here only where
-    /// their PTX shows that.
+    /// their PTX shows that. One that cannot be read conflicts with any op but another like it.
     pub(crate) fn taken_variables(&self, mut visit: impl FnMut(&str, Touch)) {
         for taken in &*lock(&self.code.taken) {
             let (writes, is_atomic) = if let Some(uses) = self.uses() {
