@@ -25,10 +25,13 @@ pub(super) fn take<T: Pod>(
 
 impl Program {
     /// For when a second graph comes to have these ops. A refresh of either then takes new memory,
-    /// so that the two can run at once.
+    /// so that the two can run at once. A child graph's were shared when it became one.
     pub(crate) fn share_temporaries(&self) {
         for op in self.ops() {
-            op.walk(&mut |op| op.own_spans(|span, _| span.memory.share_chunk()));
+            op.own_spans(|span, _| span.memory.share_chunk());
+            if op.control().is_some() {
+                op.bodies().iter().for_each(Self::share_temporaries);
+            }
         }
     }
 }
