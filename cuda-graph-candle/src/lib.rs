@@ -6,10 +6,10 @@
 //! # use candle_transformers::models::bert::BertModel;
 //! use cuda_graph_candle::Graphed;
 //!
-//! # fn run(model: BertModel, device: Device, ids: Tensor, types: Tensor) -> candle_core::Result<()> {
+//! # fn run(model: BertModel, device: Device, ids: Tensor, types: Tensor, mask: Tensor) -> candle_core::Result<()> {
 //! // SAFETY: the step is candle's own ops, and it returns what it makes.
-//! let mut bert = unsafe { Graphed::new(&device, move |[ids, types]| model.forward(ids, types, None)) }?;
-//! let embeddings = bert.call([&ids, &types])?;
+//! let mut bert = unsafe { Graphed::new(&device, move |[ids, types, mask]| model.forward(ids, types, Some(mask))) }?;
+//! let embeddings = bert.call([&ids, &types, &mask])?;
 //! # Ok(()) }
 //! ```
 //!

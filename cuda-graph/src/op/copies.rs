@@ -127,10 +127,10 @@ impl Op {
     /// # let ctx = cuda_graph::Context::new(0)?;
     /// # let mut stream = ctx.stream()?;
     /// let cube = ctx.buffer_from(&Vec::from_iter(0..27u32))?; // 3 by 3 by 3
-    /// let corner = ctx.buffer_zeroed::<u32>(8)?; // 2 by 2 by 2
-    /// let shape = Planes::new(2, Rows::new(2, 2).pitches(3, 2)).heights(3, 2);
+    /// let corner = ctx.buffer_zeroed::<u32>(12)?; // 2 planes of 2 rows of 3 elements
+    /// let shape = Planes::new(2, Rows::new(2, 3).pitches(3, 3)).heights(3, 2);
     /// stream.enqueue(Op::copy_3d(&cube, &corner, shape))?;
-    /// assert_eq!(stream.read(&corner)?, [0, 1, 3, 4, 9, 10, 12, 13]);
+    /// assert_eq!(stream.read(&corner)?, [0, 1, 2, 3, 4, 5, 9, 10, 11, 12, 13, 14]);
     /// # Ok::<(), cuda_graph::Error>(())
     /// ```
     #[doc(alias = "cuMemcpy3DAsync")]

@@ -93,7 +93,7 @@ pub(super) fn refuse_lasting(program: &Program, all: &[Effects], may_change: boo
         let cause = if let Some(op) = top.find(|op| matches!(op.work, Work::Host(_))) {
             format!("{op} runs code on the host")
         } else if let Some(op) = top.find(Op::is_opaque) {
-            format!("{op} is opaque")
+            format!("{op} is opaque until it has ranges, or `Lift` has its PTX or your word for it")
         } else if let Some(op) = top.find(|op| op.hidden_accesses().is_some()) {
             format!("{op} may touch memory that it does not declare")
         } else if let Some((kernel, callee)) = &effects.outside_call {
