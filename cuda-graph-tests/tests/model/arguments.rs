@@ -110,8 +110,8 @@ type Tiles = (Tiled<In<u32>>, Tiled<Out<u32>>, u32);
 pub struct Specials {
     blend: Kernel<Dynamic>,
     typed_blend: Kernel<(Blend,)>,
-    /// As the driver advises it for `count`.
-    count_launch: Launch,
+    /// For `count`: as the driver advises, and in one cluster of 16 if the device has room.
+    count_launches: [Launch; 2],
     columns: Kernel<Columns>,
     count: Kernel<(Atomic<u32>, u32, u32)>,
     /// Only where the device has tensor maps.
@@ -131,10 +131,16 @@ impl Specials {
         let (count, columns) = (module.kernel("count")?, module.kernel("stir_rectangle")?);
         columns.set_carveout(Some(50))?;
         let threads = count.suggested_block_size(0)?;
+        let advised = Launch::new(count.occupancy(threads, 0)?, threads);
+        let mut clustered = Launch::new(16, 32);
+        if ctx.compute_capability() == (9, 0) {
+            count.allow_large_clusters()?;
+            clustered = clustered.cluster(16);
+        }
         Ok(Self {
             blend: module.kernel("blend")?,
             typed_blend: module.kernel("blend")?,
-            count_launch: Launch::new(count.occupancy(threads, 0)?, threads),
+            count_launches: [advised, clustered],
             columns,
             count,
             tiles: (ctx.compute_capability().0 >= 9).then(tiles).transpose()?,
@@ -176,7 +182,8 @@ impl Specials {
             }
             Special::Count => {
                 let launch = match to.len % 8 {
-                    3 => self.count_launch,
+                    3 => self.count_launches[0],
+                    5 => self.count_launches[1],
                     _ => launch,
                 };
                 // SAFETY: the kernel adds to `len` words atomically.
