@@ -153,7 +153,7 @@ impl Specials {
     pub fn op(&self, device: &Device<'_>, special: Special, to: Span, by: u32) -> Result<Op> {
         let (launch, len) = (Launch::linear(to.len), to.len as u32);
         Ok(match special {
-            Special::Blend { from } if !from.pinned && !to.pinned && to.len % 2 == 0 => {
+            Special::Blend { from } if !from.pinned && !to.pinned && to.len.is_multiple_of(2) => {
                 let blend = (1, &device.buffer(to)?, by, (&device.buffer(from)?, 1), len);
                 // SAFETY: the kernel updates `len` words of one, and reads as many of the other.
                 unsafe { self.typed_blend.call(launch, (blend,)) }

@@ -259,7 +259,7 @@ impl<'k> Device<'k> {
         Ok(match (from.pinned, to.pinned) {
             (true, _) => copy(&self.pinned(from)?, &self.buffer(to)?, rows),
             (_, true) => copy(&self.buffer(from)?, &self.pinned(to)?, rows),
-            _ if rows.is_none() && from.len % 3 == 0 => {
+            _ if rows.is_none() && from.len.is_multiple_of(3) => {
                 Op::copy_peer(&self.buffer(from)?, &self.buffer(to)?)
             }
             _ => copy(&self.buffer(from)?, &self.buffer(to)?, rows),
