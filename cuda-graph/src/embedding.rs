@@ -3,6 +3,7 @@
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::{Graph, Recording, Scope};
 use crate::inspect::{FindingKind, carried};
+use crate::op::Op;
 use crate::optimize::OptimizeOptions;
 use crate::raw::{self, CaptureState, RawNode};
 use crate::record::Sealed;
@@ -11,6 +12,10 @@ use crate::stream::StreamHandle;
 use crate::util::Attempt;
 
 const ACTION: &str = "add ops to a capture";
+
+fn may_read_anything(op: &Op) -> bool {
+    op.is_opaque() || op.hidden_accesses().is_some() || !op.undeclared_buffers().is_empty()
+}
 
 impl StreamHandle {
     /// Calls `step`, for a library that does not know what its caller is doing with the stream. If
@@ -116,7 +121,9 @@ impl StreamHandle {
         graph.check_embeddable(self).cannot(ACTION)?;
         let validation = graph.validate();
         let mut findings = validation.errors().iter().chain(validation.warnings());
-        if let Some(finding) = findings.find(|it| it.kind().affects_replay()) {
+        if let Some(finding) = findings.find(|it| {
+            it.kind().affects_replay() && it.kind() != FindingKind::BufferMadeWhileRecording
+        }) {
             let error = Error::new(ErrorKind::InvalidGraph, finding).cannot(ACTION);
             return Err(match finding.kind() {
                 FindingKind::Race => error.note("give each its own slice, or do not fork"),
@@ -130,6 +137,13 @@ impl StreamHandle {
         let initializer = graph.buffer_initializer(&own)?;
         if initializer.is_some() {
             own.synchronize()?;
+            if let Some(op) = graph.program.find(may_read_anything) {
+                let problem = format_args!(
+                    "the step makes a buffer that may be state, since {op} may read it without saying \
+                     so; make it beforehand, or begin with an `Op::fill` of it"
+                );
+                return Err(Error::new(ErrorKind::InvalidGraph, problem).cannot(ACTION));
+            }
         }
         for graph in initializer.iter().chain([&graph]) {
             // SAFETY: the caller's promise.

@@ -2,7 +2,8 @@
 
 use cuda_graph::engine::{CacheOptions, GraphCache};
 use cuda_graph::{
-    Buffer, Enqueue, EnqueueExt, ErrorKind, Foreign, In, Launch, Op, Result, StreamHandle, sys,
+    Buffer, Enqueue, EnqueueExt, ErrorKind, Foreign, In, Launch, Lift, Op, Result, StreamHandle,
+    sys,
 };
 use cuda_graph_tests::fixture::{assert_refused, setup};
 use cuda_graph_tests::{cases, raw};
@@ -249,11 +250,11 @@ fn an_output_that_is_only_written_needs_one_prepare() -> Result<()> {
 fn foreign_work_on_a_buffer_that_it_makes_needs_a_prepare_for_each_launch() -> Result<()> {
     let (ctx, stream, _) = setup()?;
     let mut cache = GraphCache::new(&ctx, CacheOptions::new())?;
-    let step = |q: &mut StreamHandle| {
+    let step = |q: &mut StreamHandle, work: fn(&Buffer<u32>) -> Foreign| {
         let pair = ctx.buffer_from(&[0u32, 7])?;
         // SAFETY: the work copies the second element of `pair` to the first.
         unsafe {
-            q.foreign(Foreign::new("shift").writes(&pair), |raw| {
+            q.foreign(work(&pair), |raw| {
                 let at = pair.as_raw();
                 raw::check(sys::cuMemcpyDtoDAsync_v2(at, at + 4, 4, raw));
                 Ok(())
@@ -261,10 +262,15 @@ fn foreign_work_on_a_buffer_that_it_makes_needs_a_prepare_for_each_launch() -> R
         }?;
         Ok(pair)
     };
-    for _ in 0..2 {
-        cache.prepare(&stream, &(), 1, |q, _| step(q))?;
-        assert_eq!(stream.read(cache.launch(&stream, &(), 1)?)?, [7, 7]);
-        let again = cache.launch(&stream, &(), 1);
+    // SAFETY: the work has no kernel, and its memory is kept.
+    unsafe { cache.lift(Lift::new()) };
+    for is_lifted in [false, false, true, true] {
+        cache.prepare(&stream, &is_lifted, 1, |q, _| match is_lifted {
+            true => step(q, |pair| Foreign::new("shift").keep(pair.clone())),
+            false => step(q, |pair| Foreign::new("shift").writes(pair)),
+        })?;
+        assert_eq!(stream.read(cache.launch(&stream, &is_lifted, 1)?)?, [7, 7]);
+        let again = cache.launch(&stream, &is_lifted, 1);
         assert_refused(again, ErrorKind::InvalidInput, &["call `prepare`"]);
     }
     Ok(())

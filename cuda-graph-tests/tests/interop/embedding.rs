@@ -328,30 +328,27 @@ fn a_buffer_that_may_be_state_is_refused_until_it_is_filled_or_made_before() -> 
         let (theirs, view) = their_stream(&it.ctx)?;
         let before = it.ctx.buffer_zeroed(1)?;
         // SAFETY: no other thread has the stream.
-        let count = |given: Option<&Buffer<u32>>, fills, is_foreign| unsafe {
+        let count = |given: Option<&Buffer<u32>>, fills, way| unsafe {
             view.run_or_add(|q| {
                 let count = given.map_or_else(|| it.ctx.buffer_zeroed(1), |it| Ok(it.clone()))?;
                 if fills {
                     q.enqueue(Op::fill(&count, 100))?;
                 }
-                match is_foreign {
-                    true => it.library.add(q, writing(&count), &count, 1),
-                    false => q.enqueue(it.basic.add(&count, 1)),
+                match way {
+                    0 => q.enqueue(it.basic.add(&count, 1)),
+                    1 => it.library.add(q, writing(&count), &count, 1),
+                    _ => it.library.add(q, undeclared(), &count, 1),
                 }?;
                 q.enqueue(it.basic.sum(&it.x, &it.x, &count))
             })
         };
         let graph = theirs.capture(|| {
-            for is_foreign in [false, true] {
+            for way in 0..3 {
                 let cures = ["make it beforehand", "`Op::fill`"];
-                assert_refused(
-                    count(None, false, is_foreign),
-                    ErrorKind::InvalidGraph,
-                    &cures,
-                );
+                assert_refused(count(None, false, way), ErrorKind::InvalidGraph, &cures);
             }
-            count(None, true, true).unwrap();
-            count(Some(&before), false, false).unwrap();
+            count(None, true, 2).unwrap();
+            count(Some(&before), false, 0).unwrap();
         });
         let exec = graph.instantiate();
         // SAFETY: the graph keeps what it uses.
@@ -381,7 +378,29 @@ fn a_copy_from_pinned_memory_goes_through_a_buffer_outside_their_capture() -> Re
     })
 }
 
+fn a_child_graph_from_before_keeps_the_state_that_it_made() -> Result<()> {
+    then_released(|| {
+        let (it, mut stream) = rig()?;
+        let (theirs, view) = their_stream(&it.ctx)?;
+        let counting = capture(&mut stream, |q| {
+            let count = it.ctx.buffer_zeroed(1)?;
+            q.enqueue(it.basic.add(&count, 1))?;
+            q.enqueue(Op::copy(&count, &it.x))
+        })?;
+        let graph = theirs.capture(|| {
+            // SAFETY: no other thread has the stream.
+            unsafe { view.run_or_add(|q| q.enqueue(Op::child(&counting))) }.unwrap();
+        });
+        let exec = graph.instantiate();
+        // SAFETY: the graph keeps what it uses.
+        (0..3).for_each(|_| unsafe { exec.launch(&theirs) });
+        assert_eq!(view.read(&it.x)?, [3]);
+        Ok(())
+    })
+}
+
 cuda_graph_tests::cases![
+    a_child_graph_from_before_keeps_the_state_that_it_made,
     a_step_that_would_replay_wrongly_adds_nothing_to_their_capture,
     an_output_that_is_made_in_their_graph_starts_each_launch_anew,
     a_copy_from_pinned_memory_goes_through_a_buffer_outside_their_capture,

@@ -56,11 +56,14 @@ fn check_replayable(validation: &Validation) -> Result<()> {
     }
 }
 
-/// Each warning is of such a read, or of work whose reads are not known. And what foreign work
-/// writes, it may read first, as a matrix product that accumulates does.
-fn may_read_what_it_made(graph: &Graph, validation: &Validation) -> bool {
-    let is_foreign = |node: &Node<'_>| node.kind() == OpKind::Foreign;
-    !validation.warnings().is_empty() || graph.nodes().iter().any(is_foreign)
+/// What foreign work writes, it may read first, as a matrix product that accumulates does.
+fn has_foreign(graph: &Graph) -> bool {
+    graph.nodes().iter().any(|it| it.kind() == OpKind::Foreign)
+}
+
+/// Each warning is of such a read, or of work whose reads are not known.
+fn may_read_what_it_made(validation: &Validation) -> bool {
+    !validation.warnings().is_empty()
 }
 
 /// Hands back a graph that was refused with one of `kinds`, and the reason.
@@ -104,7 +107,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             let in_place = nodes.iter().filter(|node| node.is_in_place()).count();
             // Optimizing takes long, and is wasted on a graph whose own ops are too many.
             self.check_fits((op_count - in_place) * NODE_BYTES)?;
-            let temporary_bytes = graph.temporary_bytes();
+            let (temporary_bytes, had_foreign) = (graph.temporary_bytes(), has_foreign(&graph));
             let (graph, unlifted) = self.lifted(stream, graph, None)?;
             let may_allocate = in_place > 0 && graph.lift_report().is_none();
             let (graph, unoptimized) = self.optimize(graph)?;
@@ -134,7 +137,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             let initializer = initializer.map(|exec| {
                 Box::new(Initializer {
                     exec,
-                    is_needed: may_read_what_it_made(&graph, &validation),
+                    is_needed: had_foreign || may_read_what_it_made(&validation),
                     is_done: true,
                 })
             });
@@ -196,7 +199,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     ) -> Result<((Graph, O, Taken), Option<Graph>)> {
         let first = self.record(stream, key, bucket, step)?;
         let initializer = first.0.buffer_initializer(stream)?;
-        let may_read_first = || may_read_what_it_made(&first.0, &first.0.validate());
+        let may_read_first = || has_foreign(&first.0) || may_read_what_it_made(&first.0.validate());
         if initializer.is_none() || !(self.options.warm_ups == 0 || may_read_first()) {
             return Ok((first, initializer));
         }

@@ -39,7 +39,8 @@ impl Ranges {
 
 #[derive(Default)]
 struct Search<'a> {
-    is_wary: bool,
+    trusts_foreign: bool,
+    first_serial: u64,
     serials: HashSet<u64>,
     /// What has been overwritten by now, for the top level and each open conditional.
     overwritten: Vec<Ranges>,
@@ -50,10 +51,12 @@ struct Search<'a> {
 
 /// A message for each buffer that was made while `program` was recorded, and of which it may read
 /// bytes before it writes them. What foreign work declares as written is most often an output, and is
-/// taken for one unless `is_wary`.
-pub(crate) fn buffers(program: &Program, is_wary: bool) -> Vec<String> {
+/// taken for one unless `for_step`. That also leaves out the buffers of a child graph from before the step.
+pub(crate) fn buffers(program: &Program, for_step: bool) -> Vec<String> {
+    let first = program.serials().min().filter(|_| for_step);
     let mut search = Search {
-        is_wary,
+        trusts_foreign: !for_step,
+        first_serial: first.unwrap_or(0),
         ..Search::default()
     };
     search.serials.extend(program.serials());
@@ -84,7 +87,8 @@ impl<'a> Search<'a> {
             .flat_map(|it| &it.head)
             .for_each(|head| self.note_accesses(head));
         for body in op.bodies() {
-            self.serials.extend(body.serials());
+            let serials = body.serials().filter(|&it| it >= self.first_serial);
+            self.serials.extend(serials);
             self.overwritten
                 .extend(op.control().map(|_| Ranges::default()));
             body.ops().for_each(|op| self.visit(op));
@@ -98,9 +102,9 @@ impl<'a> Search<'a> {
             // A loop sets its own count before it reads it.
             let is_count = writes && Builtin::is_loop_turn(op);
             if span.bytes > 0 && !is_count && self.serials.contains(&span.memory.made_in) {
-                let is_trusted = op.kind == OpKind::Foreign && !self.is_wary;
+                let is_trusted = op.kind == OpKind::Foreign && self.trusts_foreign;
                 let is_output = writes && (is_trusted || only_writes(op, span));
-                accesses.push((span, writes || op.is_opaque(), is_output));
+                accesses.push((span, writes, is_output));
             }
         });
         if !accesses.is_empty() {
