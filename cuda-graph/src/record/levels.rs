@@ -151,9 +151,7 @@ impl State {
                 behind.iter().for_each(|&index| self.note_meeting(index));
                 self.move_to([&behind[..], &self.top.frontier].concat());
             }
-            None => self
-                .sides
-                .note_record(event.clone(), self.top.frontier.clone()),
+            None => self.sides.note_record(event.clone(), &self.top.frontier),
         }
         Ok(true)
     }

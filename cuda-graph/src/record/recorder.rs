@@ -167,8 +167,8 @@ impl Recorder {
         };
         let number = state.place(op, &requested, true)?;
         if let Some(event) = recorded {
-            let behind = state.top.frontier.clone();
-            state.sides.note_record(event, behind);
+            let state = &mut *state;
+            state.sides.note_record(event, &state.top.frontier);
         } else if is_edge {
             let index = state.top.frontier[0];
             state.note_meeting(index);

@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
 use cuda_graph_sys::{CUevent, CUstreamCaptureMode};
@@ -22,8 +23,11 @@ pub(super) struct Sides {
     numbers: HashMap<*const StreamCore, usize>,
     /// The stream whose ops are being recorded now.
     active: usize,
-    /// The ops behind the latest record of each event, which is kept so that its handle stays its own.
-    records: HashMap<CUevent, (Event, Vec<u32>)>,
+    /// The part of `behind` for the latest record of each event, which is kept so that its handle
+    /// stays its own.
+    records: HashMap<CUevent, (Event, Range<usize>)>,
+    /// The ops that the records follow.
+    behind: Vec<u32>,
     /// Captures that catch work sent to a raw handle, which would otherwise run at once.
     traps: HashMap<*const Timeline, Trap>,
 }
@@ -52,6 +56,7 @@ impl Sides {
             numbers: HashMap::new(),
             active: MAIN,
             records: HashMap::new(),
+            behind: Vec::new(),
             traps: HashMap::new(),
         }
     }
@@ -81,11 +86,13 @@ impl Sides {
     /// The ops of the top level that a wait for `event` follows, if it was recorded here.
     pub(super) fn record_of(&self, event: &Event) -> Option<&[u32]> {
         let record = self.records.get(&event.as_raw());
-        record.map(|(_, ops)| ops.as_slice())
+        record.map(|(_, part)| &self.behind[part.clone()])
     }
 
-    pub(super) fn note_record(&mut self, event: Event, ops: Vec<u32>) {
-        self.records.insert(event.as_raw(), (event, ops));
+    pub(super) fn note_record(&mut self, event: Event, ops: &[u32]) {
+        let part = self.behind.len()..self.behind.len() + ops.len();
+        self.behind.extend(ops);
+        self.records.insert(event.as_raw(), (event, part));
     }
 
     /// Takes `stream` in, behind the record of `event`, and gives its number.
