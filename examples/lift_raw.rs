@@ -12,7 +12,7 @@ fn main() -> Result<(), BoxError> {
     let ctx = Context::new(0)?;
     let (raw, y) = ctx.with_current(capture)??;
 
-    // SAFETY: the graph is ours, its memory and module are never freed, and that is its PTX.
+    // SAFETY: the graph is ours, its memory and module outlive its launches, and that is its PTX.
     let graph = unsafe { Graph::from_raw(&ctx, raw, ())?.lift(&Lift::new().ptx(kernels::BASIC)) }?;
     let stream = ctx.stream()?;
     let exec = graph.tune(&stream)?.instantiate()?;
@@ -25,6 +25,9 @@ fn main() -> Result<(), BoxError> {
     assert_eq!(first, 55);
     println!("{}", exec.lift_report().ok_or("it was not lifted")?);
     println!("{}", exec.tune_report().ok_or("it was not tuned")?);
+
+    // SAFETY: nothing uses `y` from here on.
+    ctx.with_current(|| check(unsafe { sys::cuMemFree_v2(y) }))??;
     Ok(())
 }
 
