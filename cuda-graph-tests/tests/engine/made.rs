@@ -82,18 +82,24 @@ fn state_that_is_made_anew_after_the_warm_up_keeps_its_value() -> Result<()> {
     Ok(())
 }
 
+/// Makes `[0, 7]`, and has foreign work copy the second element to the first.
+fn shifted_pair(q: &mut StreamHandle, work: fn(&Buffer<u32>) -> Foreign) -> Result<Buffer<u32>> {
+    let pair = q.context().buffer_from(&[0u32, 7])?;
+    // SAFETY: the work stays inside `pair`, which the callers have it keep.
+    unsafe {
+        q.foreign(work(&pair), |raw| {
+            let at = pair.as_raw();
+            raw::check(sys::cuMemcpyDtoDAsync_v2(at, at + 4, 4, raw));
+            Ok(())
+        })
+    }?;
+    Ok(pair)
+}
+
 fn foreign_work_that_reads_what_it_declares_as_written_finds_the_first_contents() -> Result<()> {
-    let (ctx, stream, basic) = setup()?;
+    let (_ctx, stream, basic) = setup()?;
     assert_runs_give(&stream, [7; 4], |q, (): &mut ()| {
-        let pair = ctx.buffer_from(&[0u32, 7])?;
-        // SAFETY: the work copies the second element of `pair` to the first.
-        unsafe {
-            q.foreign(Foreign::new("shift").writes(&pair), |raw| {
-                let at = pair.as_raw();
-                raw::check(sys::cuMemcpyDtoDAsync_v2(at, at + 4, 4, raw));
-                Ok(())
-            })
-        }?;
+        let pair = shifted_pair(q, |pair| Foreign::new("shift").writes(pair))?;
         q.enqueue(basic.add(&pair.slice(1..)?, 1)).map(|_| pair)
     })
 }
@@ -250,24 +256,12 @@ fn an_output_that_is_only_written_needs_one_prepare() -> Result<()> {
 fn foreign_work_on_a_buffer_that_it_makes_needs_a_prepare_for_each_launch() -> Result<()> {
     let (ctx, stream, _) = setup()?;
     let mut cache = GraphCache::new(&ctx, CacheOptions::new())?;
-    let step = |q: &mut StreamHandle, work: fn(&Buffer<u32>) -> Foreign| {
-        let pair = ctx.buffer_from(&[0u32, 7])?;
-        // SAFETY: the work copies the second element of `pair` to the first.
-        unsafe {
-            q.foreign(work(&pair), |raw| {
-                let at = pair.as_raw();
-                raw::check(sys::cuMemcpyDtoDAsync_v2(at, at + 4, 4, raw));
-                Ok(())
-            })
-        }?;
-        Ok(pair)
-    };
     // SAFETY: the work has no kernel, and its memory is kept.
     unsafe { cache.lift(Lift::new()) };
     for is_lifted in [false, false, true, true] {
         cache.prepare(&stream, &is_lifted, 1, |q, _| match is_lifted {
-            true => step(q, |pair| Foreign::new("shift").keep(pair.clone())),
-            false => step(q, |pair| Foreign::new("shift").writes(pair)),
+            true => shifted_pair(q, |pair| Foreign::new("shift").keep(pair.clone())),
+            false => shifted_pair(q, |pair| Foreign::new("shift").writes(pair)),
         })?;
         assert_eq!(stream.read(cache.launch(&stream, &is_lifted, 1)?)?, [7, 7]);
         let again = cache.launch(&stream, &is_lifted, 1);

@@ -6,7 +6,7 @@ use cuda_graph::{
 };
 use cuda_graph_tests::cases;
 
-use crate::rig::{Rig, all_options, assert_clean};
+use crate::rig::{Rig, all_options, assert_clean, assert_warns};
 
 fn count(kernel: &Kernel<(Atomic<u32>, u32, u32)>, counters: &Buffer<u32>, by: u32) -> Op {
     let len = counters.len();
@@ -102,9 +102,7 @@ fn a_plain_store_through_an_atomic_argument_is_found_and_ordered() -> Result<()>
         rig.ctx.buffer_zeroed(4)?,
     );
     let graph = rig.capture(|q| in_a_fork(q, [1, 2].map(|by| count(&kernel, &x, by))))?;
-    let found = graph.validate();
-    let kinds = Vec::from_iter(found.warnings().iter().map(|it| it.kind()));
-    assert_eq!(kinds, [FindingKind::UndeclaredWrite; 2], "{found}");
+    assert_warns(&graph, &[FindingKind::UndeclaredWrite; 2]);
     let graph = graph.optimize()?;
     assert_eq!(graph.report().unwrap().depth_after(), 2);
     graph.instantiate()?.launch(&rig.stream)?;

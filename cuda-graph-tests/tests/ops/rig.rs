@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use cuda_graph::engine::{CacheOptions, GraphCache};
 use cuda_graph::{
-    Context, EarlyTrigger, Enqueue, Graph, GraphExec, Module, OptimizeOptions, Result, Stream,
-    TuneOptions,
+    Context, EarlyTrigger, Enqueue, FindingKind, Graph, GraphExec, Module, OptimizeOptions, Result,
+    Stream, TuneOptions,
 };
 use cuda_graph_tests::fixture::{Basic, capture, setup};
 
@@ -33,6 +33,13 @@ pub fn all_options() -> [OptimizeOptions; 5] {
 pub fn assert_clean(graph: &Graph) {
     let found = graph.validate();
     assert!(found.is_valid() && found.warnings().is_empty(), "{found}");
+}
+
+#[track_caller]
+pub fn assert_warns(graph: &Graph, expected: &[FindingKind]) {
+    let found = graph.validate();
+    let kinds = Vec::from_iter(found.warnings().iter().map(|it| it.kind()));
+    assert_eq!(kinds, expected, "{found}");
 }
 
 impl Rig {

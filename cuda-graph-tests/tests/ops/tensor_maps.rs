@@ -7,7 +7,7 @@ use cuda_graph::{
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::assert_refused;
 
-use crate::rig::{Rig, all_options, assert_clean};
+use crate::rig::{Rig, all_options, assert_clean, assert_warns};
 
 /// Neither side is a whole number of tiles, and each row has four words of padding.
 const WIDTH: usize = 72;
@@ -199,9 +199,7 @@ fn a_store_through_a_map_that_is_taken_as_read_is_found_and_ordered() -> Result<
         q.enqueue(unsafe { kernel.call(Launch::new([3, 3], [32, 8]), (&a, &b, 1)) })?;
         q.enqueue(Op::copy(&written, &copy)).map(drop)
     })?;
-    let found = graph.validate();
-    let kinds = Vec::from_iter(found.warnings().iter().map(|it| it.kind()));
-    assert_eq!(kinds, [FindingKind::UndeclaredWrite; 2], "{found}");
+    assert_warns(&graph, &[FindingKind::UndeclaredWrite; 2]);
     let graph = graph.optimize_with(OptimizeOptions::new().lanes(2))?;
     assert_eq!(graph.report().unwrap().depth_after(), 2);
     Ok(())
@@ -220,9 +218,10 @@ fn a_map_does_not_account_for_a_pointer_that_the_kernel_follows() -> Result<()> 
     let (table, map) = (rig.ctx.buffer_zeroed(2)?, image(&rig.ctx, 0)?.1);
     // SAFETY: the graph is never launched.
     let op = unsafe { kernel.call(Launch::new(1, 1), (&map, &table)) };
-    let found = rig.capture(|q| q.enqueue(op).map(drop))?.validate();
-    let kinds = Vec::from_iter(found.warnings().iter().map(|it| it.kind()));
-    assert_eq!(kinds, [FindingKind::UndeclaredPointer], "{found}");
+    assert_warns(
+        &rig.capture(|q| q.enqueue(op).map(drop))?,
+        &[FindingKind::UndeclaredPointer],
+    );
     Ok(())
 }
 
@@ -244,12 +243,9 @@ fn only_a_reduction_passes_for_atomic() -> Result<()> {
         let kernel: Kernel<(Tiled<Atomic<u32>>,)> = rig.ctx.load_module(ptx)?.kernel("k")?;
         // SAFETY: the graph is never launched.
         let op = unsafe { kernel.call(Launch::new(1, 1), (&map,)) };
-        let found = rig.capture(|q| q.enqueue(op).map(drop))?.validate();
-        let kinds = Vec::from_iter(found.warnings().iter().map(|it| it.kind()));
-        assert_eq!(
-            kinds,
-            vec![FindingKind::UndeclaredWrite; warnings],
-            "{found}"
+        assert_warns(
+            &rig.capture(|q| q.enqueue(op).map(drop))?,
+            &vec![FindingKind::UndeclaredWrite; warnings],
         );
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::hash::Hash;
 
 use super::capture::GraphMemoryShare;
 use super::history::History;
-use super::step::{Arena, Taken};
+use super::step::{Arena, Scratch, Taken};
 use super::table::{Entry, Table};
 use super::{CacheOptions, CacheStats, Phase, Step, invalid, refuse_capturing};
 use crate::util::{Attempt, span};
@@ -441,9 +441,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         step: &mut StepFn<'_, O>,
     ) -> Result<(O, Taken)> {
         let mut call = Step {
-            own_scratch: None,
             context: &self.context,
-            arena: &mut self.arena,
+            scratch: Scratch::Shared(&mut self.arena),
             phase,
             bucket,
             taken: Taken::default(),

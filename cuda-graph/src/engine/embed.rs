@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::hash::Hash;
 
-use super::step::{Arena, OwnScratch, Taken};
+use super::step::{OwnScratch, Scratch, Taken};
 use super::{GraphCache, Phase, Step, invalid};
 use crate::util::Attempt;
 use crate::{Enqueue, Result, StreamHandle};
@@ -38,9 +38,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         let add = || {
             let mut scratch = OwnScratch::new(stream);
             let mut call = Step {
-                own_scratch: Some(&mut scratch),
                 context: &self.context,
-                arena: &mut Arena::new(0),
+                scratch: Scratch::Own(&mut scratch),
                 phase: Phase::Capture,
                 bucket,
                 taken: Taken::default(),

@@ -69,13 +69,18 @@ impl OwnScratch {
     }
 }
 
+/// Where a step's scratch comes from.
+#[derive(Debug)]
+pub(super) enum Scratch<'a> {
+    Shared(&'a mut Arena),
+    Own(&'a mut OwnScratch),
+}
+
 /// One call of a step by a [`GraphCache`](super::GraphCache).
 #[derive(Debug)]
 pub struct Step<'a> {
     pub(super) context: &'a Context,
-    pub(super) arena: &'a mut Arena,
-    /// Takes the arena's place.
-    pub(super) own_scratch: Option<&'a mut OwnScratch>,
+    pub(super) scratch: Scratch<'a>,
     pub(super) phase: Phase,
     pub(super) bucket: usize,
     pub(super) taken: Taken,
@@ -135,15 +140,17 @@ impl Step<'_> {
             .checked_mul(size_of::<T>())
             .and_then(|bytes| bytes.checked_add(start))
             .ok_or_else(|| invalid("the size overflows"))?;
-        let buffer = if let Some(own) = &mut self.own_scratch {
-            let bytes = own.stream.temporary::<u8>(end - start)?;
-            own.taken.push(bytes.clone());
-            bytes.cast()?
-        } else if end <= self.arena.bytes {
-            self.arena.memory(self.context)?.slice(start..end)?.cast()?
-        } else {
+        let buffer = match &mut self.scratch {
+            Scratch::Own(own) => {
+                let bytes = own.stream.temporary::<u8>(end - start)?;
+                own.taken.push(bytes.clone());
+                bytes.cast()?
+            }
+            Scratch::Shared(arena) if end <= arena.bytes => {
+                arena.memory(self.context)?.slice(start..end)?.cast()?
+            }
             // The arena cannot move under the slices already given out, so it grows after the step.
-            self.context.buffer_zeroed(len)?
+            Scratch::Shared(_) => self.context.buffer_zeroed(len)?,
         };
         self.taken.scratch = end;
         Ok(buffer)

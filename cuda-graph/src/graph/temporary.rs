@@ -27,12 +27,7 @@ impl Program {
     /// For when a second graph comes to have these ops. A refresh of either then takes new memory,
     /// so that the two can run at once. A child graph's were shared when it became one.
     pub(crate) fn share_temporaries(&self) {
-        for op in self.ops() {
-            op.own_spans(|span, _| span.memory.share_chunk());
-            if op.control().is_some() {
-                op.bodies().iter().for_each(Self::share_temporaries);
-            }
-        }
+        self.spans_outside_children(&mut |span| span.memory.share_chunk());
     }
 }
 

@@ -72,7 +72,7 @@ impl Pointee {
         self.mode == Mode::Accumulate
     }
 
-    pub(crate) fn is_tensor_map(&self) -> bool {
+    pub(super) fn is_tensor_map(&self) -> bool {
         self.field.len() > size_of::<u64>()
     }
 

@@ -8,7 +8,7 @@ use super::{Form, Op, Work};
 use crate::error::{Error, Result};
 use crate::order::Dag;
 use crate::raw::RawContext;
-use crate::resource::{Companions, Guard};
+use crate::resource::{Companions, Guard, Span};
 use crate::timeline::Claims;
 
 /// Names a recorded op, in its graph and in the execs made from it.
@@ -262,6 +262,16 @@ impl Program {
     /// The first op, at any depth, that passes `test`.
     pub(crate) fn find(&self, test: impl Fn(&Op) -> bool) -> Option<&Op> {
         self.ops().find_map(|op| op.find(&test))
+    }
+
+    /// Visits the ranges of its ops and of those in its bodies, but not those of a child graph.
+    pub(crate) fn spans_outside_children(&self, visit: &mut impl FnMut(&Span)) {
+        for op in self.ops() {
+            op.own_spans(|span, _| visit(span));
+            for body in op.bodies().iter().filter(|_| op.control().is_some()) {
+                body.spans_outside_children(visit);
+            }
+        }
     }
 
     pub(crate) fn claims(&self) -> Claims {

@@ -87,6 +87,10 @@ impl Op {
         self.arguments().iter().flat_map(Arg::pointees)
     }
 
+    pub(crate) fn has_tensor_map(&self) -> bool {
+        self.pointees().any(Pointee::is_tensor_map)
+    }
+
     /// The user's conditions that this op itself names, each with whether it sets it.
     pub(crate) fn own_conditions(&self) -> impl Iterator<Item = (Condition, bool)> {
         let args = self.arguments().iter();

@@ -18,9 +18,9 @@ impl Op {
 
     /// Why the kernel may touch memory that is not among its arguments, if nothing is declared besides.
     pub(crate) fn hidden_accesses(&self) -> Option<Opaque> {
-        let has_map = || self.pointees().any(Pointee::is_tensor_map);
-        let is_declared =
-            |it: &Opaque| self.declares_more() || it.cause == Cause::UsesTensorMap && has_map();
+        let is_declared = |it: &Opaque| {
+            self.declares_more() || it.cause == Cause::UsesTensorMap && self.has_tensor_map()
+        };
         self.accesses()?.opaque.filter(|it| !is_declared(it))
     }
 

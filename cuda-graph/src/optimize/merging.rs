@@ -85,7 +85,7 @@ fn may_alias(facts: &Facts<'_>, op: &Op) -> bool {
     };
     // Nothing tells which of its pointers lead into a range that is not an argument.
     op.declares_more()
-        || op.pointees().any(|it| it.is_tensor_map())
+        || op.has_tensor_map()
         || op.aliased_arguments().next().is_some()
         || !op.undeclared_buffers().is_empty()
         || all.iter().enumerate().any(meets)

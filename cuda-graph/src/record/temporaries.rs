@@ -103,9 +103,8 @@ impl Temporaries {
     /// A chunk of `old` that no one has, so that a refresh finds the same addresses.
     fn take_spare(&mut self, old: &Program, bytes: usize) -> Option<Arc<Memory>> {
         let spare = self.spare.get_or_insert_with(|| {
-            let (mut chunks, mut spare) = (BTreeMap::new(), HashMap::<_, Vec<_>>::new());
-            own_chunks(old, &mut chunks);
-            for chunk in chunks.into_values().rev() {
+            let mut spare = HashMap::<_, Vec<_>>::new();
+            for chunk in own_chunks(old).into_values().rev() {
                 spare.entry(chunk.len()).or_default().push(chunk);
             }
             spare
@@ -127,18 +126,15 @@ impl Temporaries {
     }
 }
 
-/// Adds the chunks of a program's own temporaries, by serial. A child graph's stay the child's.
-fn own_chunks(program: &Program, chunks: &mut BTreeMap<u64, Arc<Memory>>) {
-    for op in program.ops() {
-        op.own_spans(|span, _| {
-            if let Some(serial) = span.memory.unshared_serial() {
-                chunks.insert(serial, Arc::clone(&span.memory));
-            }
-        });
-        for body in op.bodies().iter().filter(|_| op.control().is_some()) {
-            own_chunks(body, chunks);
+/// The chunks that a program alone has, by serial. A child graph's stay the child's.
+fn own_chunks(program: &Program) -> BTreeMap<u64, Arc<Memory>> {
+    let mut chunks = BTreeMap::new();
+    program.spans_outside_children(&mut |span| {
+        if let Some(serial) = span.memory.unshared_serial() {
+            chunks.insert(serial, Arc::clone(&span.memory));
         }
-    }
+    });
+    chunks
 }
 
 impl State {
