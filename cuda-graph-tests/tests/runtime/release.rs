@@ -1,8 +1,10 @@
 //! Drops never wait, and memory comes back by itself.
 
+use std::thread;
+
 use cuda_graph::sys::CUresult;
 use cuda_graph::{Context, Enqueue, Op, Result, Stream};
-use cuda_graph_tests::fixture::{Basic, Gate, setup, without_leaks};
+use cuda_graph_tests::fixture::{Basic, Gate, capture, setup, without_leaks};
 use cuda_graph_tests::{cases, host_driver};
 
 use crate::common::{LONG, Watch, assert_no_stall, chain, exec_of};
@@ -117,6 +119,23 @@ fn what_was_parked_is_freed_once_the_streams_are_idle() -> Result<()> {
     Ok(())
 }
 
+fn what_was_parked_stays_while_a_capture_is_open() -> Result<()> {
+    let ctx = Context::new(0)?;
+    let (mut stream, other) = (ctx.stream()?, ctx.stream()?);
+    let modules = || host_driver::live(Some("module"));
+    let before = modules();
+    drop(Basic::load(&ctx)?);
+    capture(&mut stream, |q| {
+        let x = ctx.buffer_zeroed(1)?;
+        thread::scope(|scope| scope.spawn(|| other.synchronize()).join().unwrap())?;
+        assert_eq!(modules(), before + 1);
+        q.enqueue(Op::fill(&x, 1u32)).map(drop)
+    })?;
+    stream.synchronize()?;
+    assert_eq!(modules(), before);
+    Ok(())
+}
+
 fn an_allocation_that_finds_no_room_waits_for_dropped_buffers() -> Result<()> {
     let (ctx, mut stream, basic) = setup()?;
     let (x, watch) = Watch::new(&ctx, &[0])?;
@@ -141,5 +160,6 @@ cases![
     later_ops_on_another_stream_release_memory,
     later_launches_on_another_stream_release_memory,
     what_was_parked_is_freed_once_the_streams_are_idle: HostDriver,
+    what_was_parked_stays_while_a_capture_is_open: HostDriver,
     an_allocation_that_finds_no_room_waits_for_dropped_buffers: HostDriver,
 ];

@@ -50,7 +50,7 @@ pub(crate) fn defer(value: Box<dyn Send>) {
 /// Drops what was deferred. What still cannot go defers itself again.
 pub(crate) fn drop_deferred() {
     AFTER_CALLBACK.clear();
-    if OPEN_RECORDINGS.load(Ordering::SeqCst) == 0 {
+    if !OpenRecording::any() {
         AFTER_RECORDINGS.clear();
     }
 }
@@ -83,6 +83,11 @@ impl OpenRecording {
     pub(crate) fn new() -> Self {
         OPEN_RECORDINGS.fetch_add(1, Ordering::SeqCst);
         Self(())
+    }
+
+    /// Whether one is open, on any thread.
+    pub(crate) fn any() -> bool {
+        OPEN_RECORDINGS.load(Ordering::SeqCst) > 0
     }
 }
 
@@ -128,7 +133,7 @@ impl<T: Send + 'static> Drop for Owned<T> {
     fn drop(&mut self) {
         // SAFETY: this is the only place that takes the value, and it runs once.
         let value = unsafe { ManuallyDrop::take(&mut self.value) };
-        if in_callback() || OPEN_RECORDINGS.load(Ordering::SeqCst) > 0 {
+        if in_callback() || OpenRecording::any() {
             return AFTER_RECORDINGS.push(Box::new(Self::new(value, self.context.as_ref())));
         }
         let _relaxed = RelaxedMode::enter();
