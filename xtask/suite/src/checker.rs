@@ -49,6 +49,15 @@ impl Checker {
         }
     }
 
+    /// Further options for the program `name`, which go behind [`Self::wrapper`].
+    pub(crate) fn options_for(self, name: &str) -> &'static [&'static str] {
+        match (self, name) {
+            // The tool's own code can fault when many launches of a loop are queued, as `tune`'s are.
+            (Self::Sanitizer, "tune") => &["--force-blocking-launches"],
+            _ => &[],
+        }
+    }
+
     /// The command to put before a program, once the checker is known to work on this machine.
     ///
     /// The running executable must call [`probe::overrun_if_asked`] at its start.

@@ -65,14 +65,16 @@ impl Program {
         command
             .arg("--kill-after=10")
             .arg(options.timeout_seconds.to_string());
+        command.args(wrapper);
+        if let Some(checker) = options.checker {
+            command
+                .args(checker.options_for(&self.name))
+                .env("CUDA_GRAPH_SANITIZER", "1");
+        }
         command
-            .args(wrapper)
             .arg(&self.path)
             .args(&self.arguments)
             .args(arguments);
-        if options.checker.is_some() {
-            command.env("CUDA_GRAPH_SANITIZER", "1");
-        }
         if let Some((name, folder)) = &self.package {
             command
                 .current_dir(folder)
