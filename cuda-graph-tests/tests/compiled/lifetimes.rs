@@ -1,7 +1,7 @@
 //! A generated module lives as long as anything may run it, and no longer.
 
 use cuda_graph::engine::{CacheOptions, GraphCache};
-use cuda_graph::{Enqueue, Launch, OptimizeOptions, Result};
+use cuda_graph::{CaptureMode, Enqueue, Launch, OptimizeOptions, Result};
 use cuda_graph_tests::fixture::{Gate, setup, without_leaks};
 use cuda_graph_tests::{cases, host_driver};
 
@@ -96,9 +96,26 @@ fn a_cache_that_churns_keeps_only_the_modules_of_its_graphs() -> Result<()> {
     Ok(())
 }
 
+fn generated_modules_pile_up_only_so_far_while_a_capture_stays_open() -> Result<()> {
+    let (ctx, mut stream, k) = setup()?;
+    let (x, mut capturing) = (ctx.buffer_from(&[1])?, ctx.stream()?);
+    let before = modules();
+    let _open = capturing.begin_capture(CaptureMode::ThreadLocal)?;
+    let mut most = 0;
+    for _ in 0..300 {
+        let (graph, _) = chain(&mut stream, [k.add(&x, 2), k.mul(&x, 10)])?;
+        drop(graph.optimize_with(both_kinds()[0])?);
+        stream.synchronize()?;
+        most = most.max(modules() - before);
+    }
+    assert_eq!(most, 257);
+    Ok(())
+}
+
 cases![
     a_queued_launch_outlives_its_exec_and_its_modules,
     a_module_goes_once_the_launches_from_before_a_rebuild_have_ended: HostDriver,
     graphs_with_the_same_text_share_a_module_and_the_last_one_frees_it: HostDriver,
     a_cache_that_churns_keeps_only_the_modules_of_its_graphs: HostDriver,
+    generated_modules_pile_up_only_so_far_while_a_capture_stays_open: HostDriver,
 ];

@@ -119,20 +119,21 @@ fn what_was_parked_is_freed_once_the_streams_are_idle() -> Result<()> {
     Ok(())
 }
 
-fn what_was_parked_stays_while_a_capture_is_open() -> Result<()> {
+fn only_modules_stay_parked_while_a_capture_is_open() -> Result<()> {
     let ctx = Context::new(0)?;
     let (mut stream, other) = (ctx.stream()?, ctx.stream()?);
-    let modules = || host_driver::live(Some("module"));
-    let before = modules();
+    let live = || ["memory", "module"].map(|kind| host_driver::live(Some(kind)));
+    let [memory, modules] = live();
     drop(Basic::load(&ctx)?);
     capture(&mut stream, |q| {
         let x = ctx.buffer_zeroed(1)?;
+        drop(ctx.buffer_unpooled::<u8>(9)?);
         thread::scope(|scope| scope.spawn(|| other.synchronize()).join().unwrap())?;
-        assert_eq!(modules(), before + 1);
+        assert_eq!(live(), [memory + 1, modules + 1]);
         q.enqueue(Op::fill(&x, 1u32)).map(drop)
     })?;
     stream.synchronize()?;
-    assert_eq!(modules(), before);
+    assert_eq!(live(), [memory, modules]);
     Ok(())
 }
 
@@ -160,6 +161,6 @@ cases![
     later_ops_on_another_stream_release_memory,
     later_launches_on_another_stream_release_memory,
     what_was_parked_is_freed_once_the_streams_are_idle: HostDriver,
-    what_was_parked_stays_while_a_capture_is_open: HostDriver,
+    only_modules_stay_parked_while_a_capture_is_open: HostDriver,
     an_allocation_that_finds_no_room_waits_for_dropped_buffers: HostDriver,
 ];

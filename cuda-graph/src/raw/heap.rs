@@ -11,7 +11,7 @@ use std::{mem, ptr};
 
 use cuda_graph_sys::{self as sys, CUmemPool_attribute};
 
-use super::release::release;
+use super::release::{OpenRecording, release};
 use super::{Handle, RawContext, RawStream, call};
 use crate::error::Result;
 use crate::util::{lock, unlocked};
@@ -37,7 +37,9 @@ pub(crate) struct Heap {
     stream: Arc<RawStream>,
     pool: Option<Handle<sys::CUmemPoolHandle_st>>,
     parked: Mutex<Parked>,
+    /// Whether an exec is parked, or memory that is not worth keeping.
     wants_flush: AtomicBool,
+    has_modules: AtomicBool,
 }
 
 #[derive(Default)]
@@ -57,6 +59,7 @@ impl Heap {
             pool: None,
             parked: Mutex::default(),
             wants_flush: false.into(),
+            has_modules: false.into(),
         };
         if context.device.has_pools {
             let mut properties = sys::CUmemPoolProps {
@@ -132,7 +135,7 @@ impl Heap {
 
     pub(super) fn park_module(&self, module: Handle<sys::CUmod_st>) {
         lock(&self.parked).modules.push(module);
-        self.wants_flush.store(true, Ordering::Relaxed);
+        self.has_modules.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn park_exec(&self, exec: Handle<sys::CUgraphExec_st>) {
@@ -140,8 +143,16 @@ impl Heap {
         self.wants_flush.store(true, Ordering::Relaxed);
     }
 
-    pub(crate) fn wants_flush(&self) -> bool {
+    /// Whether [`Self::tidy`] is worth a wait for the device.
+    pub(crate) fn is_untidy(&self) -> bool {
         self.wants_flush.load(Ordering::Relaxed)
+            || self.has_modules.load(Ordering::Relaxed) && !OpenRecording::any()
+    }
+
+    /// Flushes, but leaves the modules while a capture is open. Under compute-sanitizer, unloading
+    /// one breaks a capture even in relaxed mode.
+    pub(crate) fn tidy(&self) -> Result<()> {
+        self.flush(!OpenRecording::any())
     }
 
     /// Flushes if too much is parked.
@@ -150,20 +161,27 @@ impl Heap {
         let is_over = parked.bytes > MAX_PARKED_BYTES
             || parked.modules.len() + parked.execs.len() > MAX_PARKED_HANDLES;
         drop(parked);
-        if is_over { self.flush() } else { Ok(()) }
+        if is_over { self.flush(true) } else { Ok(()) }
     }
 
-    /// Frees all that is parked, which waits for the device.
-    pub(crate) fn flush(&self) -> Result<()> {
+    /// Frees what is parked, which waits for the device.
+    fn flush(&self, with_modules: bool) -> Result<()> {
         let _entered = self.context().enter()?;
+        let mut parked = lock(&self.parked);
+        let mut taken = mem::take(&mut *parked);
+        if !with_modules {
+            parked.modules = mem::take(&mut taken.modules);
+        }
         self.wants_flush.store(false, Ordering::Relaxed);
-        let mut parked = mem::take(&mut *lock(&self.parked));
-        parked.free()
+        self.has_modules
+            .store(!parked.modules.is_empty(), Ordering::Relaxed);
+        drop(parked);
+        taken.free()
     }
 
     /// Gives all unused memory back to the driver.
     pub(crate) fn trim(&self) -> Result<()> {
-        self.flush()?;
+        self.flush(true)?;
         self.stream.synchronize()?;
         let _entered = self.context().enter()?;
         // SAFETY: the pool is alive.

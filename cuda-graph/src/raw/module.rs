@@ -25,6 +25,7 @@ impl RawModule {
     /// The driver takes no length, so `image` is text, or a binary whose headers point only inside
     /// it.
     pub(crate) unsafe fn load(heap: &Arc<Heap>, image: &[u8]) -> Result<Self> {
+        heap.keep_within_bounds()?;
         // A binary must be aligned, and text must end in a NUL.
         let mut words = vec![0u64; image.len() / 8 + 1];
         bytemuck::cast_slice_mut(&mut words)[..image.len()].copy_from_slice(image);

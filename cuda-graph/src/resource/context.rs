@@ -199,13 +199,12 @@ impl Context {
         raw::drop_deferred();
     }
 
-    /// Releases what finished work held and, if no stream is busy or capturing, what would otherwise stall.
+    /// Releases what finished work held and, if no stream is busy, what would otherwise stall.
     pub(crate) fn after_wait(&self) {
         self.release_finished();
-        // Under compute-sanitizer, unloading a module breaks a capture even in relaxed mode.
-        if self.heap().wants_flush() && !raw::OpenRecording::any() && self.streams().are_idle() {
+        if self.heap().is_untidy() && self.streams().are_idle() {
             // Nothing can be done about a failed free, and the caller asked for something else.
-            let _ = self.heap().flush();
+            let _ = self.heap().tidy();
         }
     }
 

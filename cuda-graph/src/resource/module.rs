@@ -44,7 +44,6 @@ impl Module {
         raw::refuse_in_callback()?;
         context.collect_if_due();
         let heap = context.heap();
-        heap.keep_within_bounds()?;
         // SAFETY: `inspect` lets through only text, and binaries whose headers point inside them.
         let load = |bytes: &[u8]| unsafe { RawModule::load(heap, bytes) };
         let (raw, ptx) = match image::inspect(bytes).map_err(Error::invalid)? {
