@@ -105,14 +105,13 @@ impl Driver {
         Ok(handle)
     }
 
-    /// There is nothing to move, but the stream waits for the exec's earlier launches, and the
-    /// graph's memory counts as reserved from here on.
+    /// There is nothing to move, but it takes its turn among the exec's launches, and the graph's
+    /// memory counts as reserved from here on.
     pub fn upload_exec(&mut self, exec: Handle, stream: Handle) -> Outcome {
         let earlier = self.execs.get(exec)?.last_launch;
         let target = self.use_stream_uncaptured(stream)?;
-        if let Some(launch) = earlier.filter(|&launch| !self.scheduler.has_reached(launch)) {
-            self.submit(target, Task::Action(Action::Empty), vec![launch]);
-        }
+        let point = self.submit(target, Task::Action(Action::Empty), Vec::from_iter(earlier));
+        self.execs.get_mut(exec)?.last_launch = Some(point);
         let summary = self.execs.get_mut(exec)?.summary();
         let bytes = summary.allocations.iter().map(|memory| memory.size).sum();
         let usage = &mut self.memory.graph_usage[target.device];

@@ -77,6 +77,16 @@ fn an_upload_waits_for_the_execs_launch_on_another_stream() {
     assert_eq!(rig.value_now(), 1);
 }
 
+fn a_launch_waits_for_the_execs_upload_on_another_stream() {
+    let rig = Rig::new();
+    let exec = rig.chain(&[Multiply(3)]).instantiate();
+    rig.launch(SlowAdd(1));
+    ok!(cuGraphUpload(exec.handle(), rig.main));
+    ok!(cuGraphLaunch(exec.handle(), rig.side));
+    ok!(cuStreamSynchronize(rig.side));
+    assert_eq!(rig.value_now(), 3);
+}
+
 fn loading_a_module_waits_for_unrelated_kernels() {
     let rig = Rig::new();
     rig.launch(SlowAdd(1));
@@ -209,6 +219,7 @@ cases![
     stream_ordered_memory_does_not_wait_for_other_streams: NotUnderSanitizer,
     an_exec_waits_for_its_own_launch_on_another_stream,
     an_upload_waits_for_the_execs_launch_on_another_stream,
+    a_launch_waits_for_the_execs_upload_on_another_stream,
     loading_a_module_waits_for_unrelated_kernels,
     two_execs_of_one_graph_do_not_wait_for_each_other: NotUnderSanitizer,
     a_thread_with_no_context_can_launch_but_not_allocate,

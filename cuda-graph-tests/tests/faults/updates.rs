@@ -100,6 +100,24 @@ fn an_optimized_exec_takes_each_kind_of_update() {
     });
 }
 
+fn a_framed_exec_is_made_updated_and_exposed() {
+    sweep(|t| {
+        let wide = |amount| -> Result<Graph> {
+            let mut graph = Graph::new(&t.ctx);
+            graph.add(t.add(amount), &[])?;
+            for _ in 0..3 {
+                graph.add(t.basic.add(&t.ctx.buffer_zeroed(1)?, 1), &[])?;
+            }
+            Ok(graph.optimize()?)
+        };
+        let (graph, other) = (wide(2)?, wide(3)?);
+        t.arm();
+        let exec = &mut t.consume(graph, Graph::instantiate)?;
+        change_again(t, exec, [2, 3], |exec| exec.update(&other))?;
+        change_again(t, exec, [3, 3], |exec| exec.as_raw())
+    });
+}
+
 /// Arms the trial with a launch queued, and changes an exec from adding `old` to adding `new`.
 pub fn change<T>(
     t: &Trial,
@@ -129,4 +147,5 @@ cases![
     update_or_rebuild_takes_any_shape: HostDriver,
     one_node_is_set_or_disabled: HostDriver,
     an_optimized_exec_takes_each_kind_of_update: HostDriver,
+    a_framed_exec_is_made_updated_and_exposed: HostDriver,
 ];

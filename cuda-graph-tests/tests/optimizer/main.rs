@@ -4,6 +4,7 @@ mod attributes;
 mod barriers;
 mod fills;
 mod forks;
+mod frames;
 mod order;
 mod programmatic;
 mod read_only;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         order::cases(),
         barriers::cases(),
         forks::cases(),
+        frames::cases(),
         undeclared::cases(),
         programmatic::cases(),
         read_only::cases(),

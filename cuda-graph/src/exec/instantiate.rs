@@ -4,7 +4,7 @@ use super::GraphExec;
 use crate::error::{Rejected, Result};
 use crate::graph::Graph;
 use crate::lower::Lowered;
-use crate::raw::ExecFlags;
+use crate::raw::{self, ExecFlags, RawExec};
 use crate::util::{span, unlocked};
 
 /// Options for [`Graph::instantiate_with`]. All are off by default.
@@ -65,11 +65,25 @@ impl Graph {
     ) -> Result<GraphExec, Rejected<Self>> {
         span!("instantiate", graph = %self.id, ops = self.program.len());
         let flags = options.flags;
-        let made =
-            self.with_lowered(|lowered| lowered.instantiate(&self.context, &self.program, flags));
-        match made.and_then(|raw| Ok((raw, self.take_lowered()?))) {
+        match self.make_exec(flags) {
             Ok((raw, lowered)) => Ok(GraphExec::new(self, raw, lowered, flags)),
             Err(error) => Err(Rejected::new(error.cannot("instantiate the graph"), self)),
+        }
+    }
+
+    fn make_exec(&mut self, flags: ExecFlags) -> Result<(RawExec, Lowered)> {
+        raw::refuse_in_callback()?;
+        let mut lowered = self.take_lowered()?;
+        let made = lowered
+            .add_frame(self.planned(), flags)
+            .and_then(|()| lowered.instantiate(&self.context, &self.program, flags));
+        match made {
+            Ok(raw) => Ok((raw, lowered)),
+            Err(error) => {
+                // One with a frame is of an optimized graph, which can be lowered again.
+                *unlocked(&mut self.lowered) = Some(lowered).filter(|it| !it.has_frame());
+                Err(error)
+            }
         }
     }
 

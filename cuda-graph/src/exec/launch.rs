@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use cuda_graph_sys::{CUgraphExec, CUresult};
 
+use super::source::Source;
 use crate::error::{Error, Result};
 use crate::graph::{Graph, GraphId, LiftReport};
 use crate::lower::Lowered;
@@ -30,7 +31,7 @@ pub struct GraphExec {
     /// Launches are ordered, so when this one has finished, all have. Whatever the exec stops using
     /// is handed to it, and a launch itself need keep nothing. It is set under `launches`.
     pub(super) last: Latest,
-    pub(super) lowered: Lowered,
+    pub(super) lowered: Source,
     /// What has a say in each launch. Device buffers have none, so a launch does not grow with them.
     pub(super) claims: Claims,
     /// The numbers of the disabled ops.
@@ -101,7 +102,7 @@ impl GraphExec {
                 exposed: false,
             }),
             last: Latest::default(),
-            lowered,
+            lowered: Source::new(lowered),
             claims: program.claims(),
             disabled: BTreeSet::new(),
             flags,
@@ -248,12 +249,19 @@ impl GraphExec {
     ///
     /// A launch through it keeps nothing alive, and passes no pinned memory's lock.
     ///
+    /// An exec with a [frame](Graph::optimize) is first instantiated again without one, so that it has
+    /// the shape of [`Graph::as_raw`].
+    ///
     /// # Errors
     ///
-    /// The driver does not take values that were [set](Self::set) since the last launch.
+    /// That fails, or the driver does not take values that were [set](Self::set) since the last launch.
     pub fn as_raw(&self) -> Result<CUgraphExec> {
         raw::refuse_in_callback()?;
         let mut launches = lock(&self.launches);
+        if self.lowered.has_frame() {
+            self.unframe(&mut launches)
+                .cannot("give out the exec's handle")?;
+        }
         if !launches.unsent.is_empty() {
             self.send_values(&mut launches)?;
         }

@@ -6,6 +6,7 @@ mod launch;
 mod lazy;
 mod rebuild;
 mod replace;
+mod source;
 mod tune;
 mod update;
 mod values;

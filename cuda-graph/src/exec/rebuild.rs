@@ -5,15 +5,16 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
-use super::disable::with_stand_ins;
+use super::disable::{disable_all, with_stand_ins};
+use super::launch::Launches;
 use super::{GraphExec, Update};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
-use crate::lower::{Lowered, Site};
+use crate::lower::Lowered;
 use crate::op::{Change, Form, Op, Program, limits};
 use crate::optimize::optimize;
 use crate::order;
-use crate::raw;
+use crate::raw::{self, RawStream};
 use crate::util::{Attempt, span, unlocked};
 
 fn races_as_recorded(program: &Program) -> bool {
@@ -115,6 +116,7 @@ impl GraphExec {
 
     fn update_in_place(&mut self, graph: &Graph) -> Result<Update> {
         let (new, plan) = (&graph.program, &self.graph.plan);
+        let (has_frame, flags) = (self.lowered.has_frame(), self.flags);
         let (raw, placed) = (
             &mut unlocked(&mut self.launches).raw,
             &mut self.lowered.placed,
@@ -130,7 +132,13 @@ impl GraphExec {
             Cow::Borrowed(_) if !plan.is_optimized() && !graph.plan.is_optimized() => {
                 graph.with_lowered(take)?
             }
-            program => take(&mut Lowered::new(plan.of(&program))?)?,
+            program => {
+                let mut lowered = Lowered::new(plan.of(&program))?;
+                if has_frame {
+                    lowered.add_frame(plan.of(&program), flags)?;
+                }
+                take(&mut lowered)?
+            }
         }
         unlocked(&mut self.launches).unsent.clear();
         // Between two stretches of foreign nodes, the driver may have paired our nodes with those.
@@ -211,17 +219,35 @@ impl GraphExec {
             Cow::Borrowed(_) => graph.take_lowered()?,
             Cow::Owned(program) => Lowered::new(graph.plan.of(program))?,
         };
+        lowered.add_frame(graph.plan.of(&program), self.flags)?;
         let mut raw = lowered.instantiate(&graph.context, &shared, self.flags)?;
-        for &number in &disabled {
-            let site = Site::find(graph.plan.of(&program), &lowered.placed, number);
-            if let Some(site) = site.filter(|site| site.op().form().can_be_disabled()) {
-                // SAFETY: the exec has just been made from this graph.
-                unsafe { raw.set_enabled(site.node(), false) }?;
-            }
-        }
+        // SAFETY: the exec has just been made from this graph.
+        unsafe { disable_all(&mut raw, &lowered, graph.plan.of(&program), &disabled) }?;
         let mut exec = Self::new(graph, raw, lowered, self.flags);
         (exec.graph.id, exec.disabled) = (self.graph.id, disabled);
         Ok(exec)
+    }
+
+    /// Puts a driver's exec that has no frame in the place of ours.
+    #[cold]
+    pub(super) fn unframe(&self, launches: &mut Launches) -> Result<()> {
+        let program = with_stand_ins(&self.graph.program, &self.disabled);
+        let top = self.graph.plan.of(&program);
+        let mut lowered = Lowered::new(top)?;
+        let context = &self.graph.context;
+        let mut raw = lowered.instantiate(context, &self.graph.program, self.flags)?;
+        // SAFETY: the exec has just been made from this graph.
+        unsafe { disable_all(&mut raw, &lowered, top, &self.disabled) }?;
+        // An exec's launches follow its upload, so this also orders those through the raw handle.
+        if let Some(last) = self.last.ticket().event()? {
+            let aside = RawStream::new(context.raw(), 0)?;
+            last.hold_back(&aside)?;
+            raw.upload(&aside)?;
+        }
+        (launches.raw, launches.rebuilt) = (raw, true);
+        launches.unsent.clear();
+        self.lowered.replace(lowered);
+        Ok(())
     }
 
     fn install(&mut self, mut fresh: Self) {

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{LiftReport, Recording, Scope, TuneReport};
 use crate::error::{Error, Result};
-use crate::lower::Lowered;
+use crate::lower::{Frame, Lowered};
 use crate::op::{Captured, ForeignWork, Nested, Op, OpId, OpKind, Pending, Program, Work, limits};
 use crate::optimize::{Plan, Planned};
 use crate::raw::{self, Owned, Owner, RawGraph, RawNode};
@@ -131,6 +131,7 @@ impl Graph {
             placed: Default::default(),
             code: Vec::new(),
             own_nodes: 0,
+            frame: Frame::Barred,
         };
         if nodes > 0 {
             let work = ForeignWork {
@@ -263,9 +264,14 @@ impl Graph {
 
     /// The driver's graph, which is made now if there is none yet. It is for reading, and is valid
     /// until this graph is changed, optimized or dropped.
+    ///
+    /// An optimized graph whose handle was taken gets no [frame](Self::optimize).
     pub fn as_raw(&self) -> Result<CUgraph> {
-        self.with_lowered(|lowered| Ok(lowered.graph.handle()))
-            .cannot("lower the graph")
+        let expose = |lowered: &mut Lowered| {
+            lowered.frame = Frame::Barred;
+            Ok(lowered.graph.handle())
+        };
+        self.with_lowered(expose).cannot("lower the graph")
     }
 
     #[inline]

@@ -14,6 +14,10 @@ impl Graph {
     /// running. The first time, that compiles an edited copy of it, which may wait for the kernels
     /// that are running. [`report`](Self::report) says what was done.
     ///
+    /// On those devices, a graph of kernels that begins or ends with four or more side by side is
+    /// instantiated in a *frame*: a kernel that does nothing before them, and one after. That saves
+    /// about a microsecond of host time a launch for each. Only a profiler shows these kernels.
+    ///
     /// # Errors
     ///
     /// Work was recorded in place. The error hands the graph back, and it can still be instantiated.

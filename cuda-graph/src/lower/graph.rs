@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Lowering, Placed};
+use super::{Frame, Lowering, Placed};
 use crate::error::{Error, ErrorKind, Result};
 use crate::op::{Op, Program};
 use crate::optimize::Planned;
@@ -17,6 +17,7 @@ pub(crate) struct Lowered {
     pub(crate) code: Vec<Arc<Code>>,
     /// How many of the nodes at its top are ours. The rest were recorded in place.
     pub(crate) own_nodes: usize,
+    pub(crate) frame: Frame,
 }
 
 impl Lowered {
@@ -32,6 +33,7 @@ impl Lowered {
             placed,
             code,
             own_nodes,
+            frame: Frame::Absent,
         })
     }
 

@@ -3,12 +3,14 @@
 mod command;
 mod conditions;
 mod eager;
+mod frame;
 mod generated;
 mod graph;
 mod nodes;
 mod site;
 
 pub(crate) use eager::run;
+pub(crate) use frame::Frame;
 pub(crate) use graph::Lowered;
 pub(crate) use nodes::{Lowering, Placed};
 pub(crate) use site::Site;

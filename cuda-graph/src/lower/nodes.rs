@@ -7,7 +7,7 @@ use super::conditions::{Handles, Named};
 use crate::error::Result;
 use crate::op::{Condition, Control, Op, Program};
 use crate::optimize::{Planned, Task};
-use crate::raw::{Command, GraphRef, RawNode};
+use crate::raw::{Command, GraphRef, Link, RawNode};
 use crate::resource::Code;
 use crate::util::Attempt;
 
@@ -76,6 +76,11 @@ impl<'a> Lowering<'a> {
             .extend(nested.map(|nested| (placed.nodes.len(), nested)));
         placed.nodes.push(node);
         Ok(())
+    }
+
+    /// Adds a kernel that is no op of the program, with no edges.
+    pub(super) fn loose(&mut self, kernel: &Op) -> Result<RawNode> {
+        self.plain(self.top(), &Named::default(), kernel, Task::plain(0), &[])
     }
 
     /// Adds a whole program to an empty graph.
@@ -167,7 +172,7 @@ impl<'a> Lowering<'a> {
             for &from in &early {
                 // SAFETY: a plan makes an edge programmatic only between kernels, and `op` has been
                 // lowered with a function that waits.
-                unsafe { to.graph.add_programmatic_edge(from, node) }
+                unsafe { to.graph.add_edge(from, node, Link::Programmatic) }
                     .cannot(format_args!("add an edge to {op}"))?;
             }
             placed.nodes[at] = node;

@@ -19,6 +19,9 @@ struct ConditionKernels {
     turn: Kernel<Dynamic>,
 }
 
+/// Apart from the others, since it needs compute capability 9.0.
+struct FrameKernel(Kernel<()>);
+
 impl Builtin {
     /// Loads every kernel. At its first use, a load would wait for the kernels that are running, and
     /// one of those may be waiting for the host.
@@ -36,7 +39,8 @@ impl Builtin {
             loaded => loaded,
         };
         unless_too_old(Self::fills(context).map(drop))?;
-        unless_too_old(Self::conditions(context).map(drop))
+        unless_too_old(Self::conditions(context).map(drop))?;
+        Self::frame(context).map(drop)
     }
 
     /// A kernel call that repeats `pattern` over `to`, if the pattern is up to four aligned words.
@@ -100,6 +104,19 @@ impl Builtin {
                 turn: module.kernel(LOOP_TURN)?,
             })
         })
+    }
+
+    /// A kernel that only waits for those before it, if the device has programmatic edges.
+    pub(crate) fn frame(context: &Context) -> Result<Option<Op>> {
+        if context.device().capability.0 < 9 {
+            return Ok(None);
+        }
+        let FrameKernel(kernel) = context.slot(|| {
+            let module = context.load_module(include_str!("frame.ptx"))?;
+            module.kernel("cuda_graph_frame").map(FrameKernel)
+        })?;
+        // SAFETY: the kernel touches no memory.
+        Ok(Some(unsafe { kernel.call(Launch::new(1, 1), ()) }))
     }
 
     /// Sets the enclosing condition to `value`, which has one element.

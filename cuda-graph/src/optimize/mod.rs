@@ -6,6 +6,7 @@
 mod compile;
 mod cost;
 mod facts;
+mod frame;
 mod level;
 mod links;
 mod merging;
@@ -69,6 +70,7 @@ pub(crate) fn optimize(context: &Context, program: &Program, choices: Choices) -
         let mut tasks = planner.plan(program, [&choices.unlinked, &choices.apart]);
         drop(planner);
         if compiler.run(program, &mut tasks, &mut facts) {
+            tasks.frame = frame::kernel_for(context, program, &tasks, choices.options)?;
             return Ok(Plan::new(tasks, choices, compiler.into_logs()));
         }
     }

@@ -45,6 +45,8 @@ pub(super) struct Tasks {
     pub(super) conflicts: Vec<[u32; 2]>,
     /// Whether independent ops were left one after another, since lanes might have lost.
     pub(super) spared_lanes: bool,
+    /// At the top, the kernel of its [frame](super::frame), if it has one.
+    pub(super) frame: Option<Op>,
 }
 
 /// A kernel that was made for one task, or for some alike.
@@ -154,6 +156,7 @@ impl Tasks {
             is_entangled: !merging.merges.is_empty(),
             conflicts: Vec::new(),
             spared_lanes: false,
+            frame: None,
         };
         for merge in merging.merges {
             if let Some(task) = outline.task_of(merge.members[0].op as usize) {
@@ -333,6 +336,11 @@ impl<'a> Planned<'a> {
     /// Pairs of ops that the user had put side by side, and that the plan has ordered.
     pub(crate) fn conflicts(self) -> &'a [[u32; 2]] {
         self.tasks.map_or(&[], |tasks| &tasks.conflicts)
+    }
+
+    /// The kernel that an exec is to run before the first tasks and after the last.
+    pub(crate) fn frame(self) -> Option<&'a Op> {
+        self.tasks?.frame.as_ref()
     }
 
     pub(crate) fn has_spared_lanes(self) -> bool {

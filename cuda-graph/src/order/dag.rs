@@ -66,6 +66,13 @@ impl Dag {
         (1..self.len()).all(|op| self.preds(op).last() == Some(&(op as u32 - 1)))
     }
 
+    /// The ops that follow nothing, ascending.
+    pub(crate) fn sources(&self) -> Vec<u32> {
+        let all = 0..narrow(self.len());
+        all.filter(|&op| self.preds(op as usize).is_empty())
+            .collect()
+    }
+
     /// The ops that nothing follows, ascending.
     pub(crate) fn sinks(&self) -> Vec<u32> {
         let mut followed = vec![false; self.len()];

@@ -118,6 +118,17 @@ pub(crate) enum Branching {
     While,
 }
 
+/// When an edge lets its later node start.
+#[derive(Clone, Copy)]
+pub(crate) enum Link {
+    /// When the earlier one has finished.
+    Full,
+    /// When each block of the earlier kernel has run its trigger or ended.
+    Programmatic,
+    /// A programmatic edge that needs no trigger: when each of those blocks has begun.
+    OnceBegun,
+}
+
 /// What a graph holds, its children included.
 #[derive(Default)]
 pub(crate) struct Census {
@@ -239,16 +250,20 @@ impl<'a> GraphRef<'a> {
         Ok(())
     }
 
-    /// Lets `to` start before `from` has finished.
-    ///
     /// # Safety
     ///
-    /// Both are kernel nodes of this graph, and `to` waits before it touches memory.
-    pub(crate) unsafe fn add_programmatic_edge(self, from: RawNode, to: RawNode) -> Result<()> {
-        let data = sys::CUgraphEdgeData {
-            from_port: sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8,
+    /// Both are nodes of this graph. Unless the link is full, they are kernels, and `to` waits before
+    /// it touches memory that `from` or the nodes before it use.
+    pub(crate) unsafe fn add_edge(self, from: RawNode, to: RawNode, link: Link) -> Result<()> {
+        let early = |port: u32| sys::CUgraphEdgeData {
+            from_port: port as u8,
             type_: sys::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC.0 as u8,
             ..Default::default()
+        };
+        let data = match link {
+            Link::Full => sys::CUgraphEdgeData::default(),
+            Link::Programmatic => early(sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC),
+            Link::OnceBegun => early(sys::CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER),
         };
         // SAFETY: the caller's promise. Each list has one element.
         unsafe {

@@ -29,7 +29,7 @@ pub(crate) use device::{Device, device_count};
 pub(crate) use event::RawEvent;
 pub(crate) use exec::{ExecFlags, RawExec};
 pub(crate) use function::{Cluster, RawFunction};
-pub(crate) use graph::{Branching, GraphRef, RawGraph, RawNode};
+pub(crate) use graph::{Branching, GraphRef, Link, RawGraph, RawNode};
 pub(crate) use heap::{Block, BlockKind, Heap};
 #[cfg(feature = "cudarc")]
 pub(crate) use library::Library;

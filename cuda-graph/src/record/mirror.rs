@@ -10,7 +10,7 @@ use std::sync::Arc;
 use cuda_graph_sys::CUstreamCaptureMode;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::lower::{Lowered, Lowering, Placed};
+use crate::lower::{Frame, Lowered, Lowering, Placed};
 use crate::op::Op;
 use crate::raw::{CaptureState, RawCapture, RawNode, RelaxedMode};
 use crate::resource::Code;
@@ -151,6 +151,7 @@ impl Mirror {
             placed: self.placed,
             code: self.code,
             own_nodes: self.own_nodes,
+            frame: Frame::Absent,
         };
         let has_foreign_nodes = lowered.foreign_nodes()? > 0;
         if self.exposed_late && has_foreign_nodes {

@@ -31,6 +31,7 @@ pub const fn workload(
 pub const ALL: &[Workload] = &[
     workload(&["launch"], overhead::launch),
     workload(&["launch-many"], overhead::launch_many),
+    workload(&["launch-wide"], overhead::launch_wide),
     workload(&["launch-shared"], overhead::launch_shared),
     workload(&["enqueue"], overhead::enqueue),
     workload(&["build"], overhead::build),

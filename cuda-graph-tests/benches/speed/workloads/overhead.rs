@@ -29,6 +29,19 @@ pub fn launch_many(rig: &Rig, results: &mut Results) -> Outcome {
     Ok(())
 }
 
+/// Lanes are to cost the host little more than a chain does.
+pub fn launch_wide(rig: &Rig, results: &mut Results) -> Outcome {
+    let (name, bumps) = ("launch-wide", Bumps::wide(rig)?);
+    let mut variants = [
+        rig.replay((name, "graph"), rig.capture(&bumps)?)?,
+        rig.replay((name, "optimized"), rig.capture(&bumps)?.optimize()?)?,
+    ];
+    check(rig, &bumps, &mut variants)?;
+    time(rig, results, Measure::Host { batch: 1 }, &mut variants)?;
+    results.ratio(name, ["optimized", "graph"], AtMost(2.0));
+    Ok(())
+}
+
 /// Four threads launch on one stream: as they come, and each launch behind one `Mutex`.
 pub fn launch_shared(rig: &Rig, results: &mut Results) -> Outcome {
     const THREADS: usize = 4;
