@@ -93,6 +93,55 @@ fn only_a_graph_of_kernels_with_four_ends_is_framed() -> Result<()> {
     Ok(())
 }
 
+fn clones_and_rebuilt_execs_are_framed_again() -> Result<()> {
+    let (ctx, _, k) = setup()?;
+    let (graph, ids) = doubling(&ctx, &k, &ctx.buffer_zeroed(4)?, 1)?;
+    let mut exec = graph.instantiate()?;
+    let had_frame = |exec: &GraphExec| {
+        let made = || host_driver::call_count(Some("cuGraphInstantiateWithParams"));
+        let before = made();
+        exec.as_raw().unwrap();
+        made() > before
+    };
+    assert_eq!([had_frame(&exec), had_frame(&exec)], [true, false]);
+    assert!(had_frame(&exec.try_clone()?));
+    assert_rebuilt(exec.set_enabled(ids[0], false)?, "programmatic");
+    assert!(had_frame(&exec));
+    Ok(())
+}
+
+/// As under `CUDA_DISABLE_PTX_JIT`, where a program of cubins still works.
+fn a_context_opens_whichever_of_our_kernels_cannot_be_compiled() -> Result<()> {
+    let mut loads = 0;
+    for code in [
+        sys::CUresult::CUDA_ERROR_JIT_COMPILATION_DISABLED,
+        sys::CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND,
+        sys::CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+    ] {
+        for call in 0.. {
+            host_driver::fail_after(call, code);
+            let (opened, failed) = (Context::new(0), host_driver::last_injected());
+            host_driver::stop_failing();
+            match failed.as_deref() {
+                Some("cuModuleLoadDataEx") => loads += opened.map(|_| 1)?,
+                Some(_) => {}
+                None => break,
+            }
+        }
+    }
+    assert_eq!(loads, 3 * 3);
+
+    let disabled = sys::CUresult::CUDA_ERROR_JIT_COMPILATION_DISABLED;
+    host_driver::fail_call("cuModuleLoadDataEx", disabled);
+    let ctx = Context::new(0)?;
+    let [x] = words(&ctx);
+    host_driver::fail_call("cuModuleLoadDataEx", disabled);
+    let (graph, _) = chains(&ctx, [vec![Op::fill(&x, 7)]])?;
+    assert!(host_driver::last_injected().is_some());
+    assert_eq!(launched(&graph.instantiate()?, &ctx.stream()?, &x)?, [7]);
+    Ok(())
+}
+
 fn an_old_device_gets_no_frame() -> Result<()> {
     let (ctx, _, k) = setup()?;
     let (graph, _) = doubling(&ctx, &k, &ctx.buffer_zeroed(4)?, 1)?;
@@ -168,7 +217,6 @@ fn from_zero(exec: &GraphExec, mut stream: &Stream, cells: &Buffer<u32>) -> Resu
 fn a_framed_exec_takes_each_kind_of_update() -> Result<()> {
     let (ctx, stream, k) = setup()?;
     let cells = ctx.buffer_zeroed(4)?;
-    // With the second, the exec loses its frame and then gets it back by the rebuild.
     for is_exposed in [false, true] {
         let (graph, ids) = doubling(&ctx, &k, &cells, 1)?;
         let mut exec = graph.instantiate()?;
@@ -196,6 +244,20 @@ fn a_framed_exec_takes_each_kind_of_update() -> Result<()> {
         assert_eq!(from_zero(&exec, &stream, &cells)?, [10; 4]);
         exec.dispose()?;
     }
+    Ok(())
+}
+
+fn a_cooperative_kernel_at_an_end_can_be_disabled() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let (cells, launch) = (ctx.buffer_zeroed(4)?, Launch::new(1, 1).cooperative());
+    let ops = (0..4).map(|at| vec![add_with(&k, launch, &cell(&cells, at), 1).unwrap()]);
+    let (graph, ids) = chains(&ctx, ops)?;
+    let mut exec = graph.instantiate()?;
+    assert_eq!(from_zero(&exec, &stream, &cells)?, [1; 4]);
+    assert_rebuilt(exec.set_enabled(ids[1], false)?, "cooperative");
+    assert_eq!(from_zero(&exec, &stream, &cells)?, [1, 0, 1, 1]);
+    exec.as_raw()?;
+    assert_eq!(from_zero(&exec, &stream, &cells)?, [1, 0, 1, 1]);
     Ok(())
 }
 
@@ -241,13 +303,44 @@ fn a_raw_launch_follows_those_from_before_the_handle_was_taken() -> Result<()> {
     Ok(())
 }
 
+fn taking_the_handle_leaves_the_stream_of_the_last_launch_alone() -> Result<()> {
+    let (ctx, stream, k) = setup()?;
+    let (other, cells) = (ctx.stream()?, ctx.buffer_zeroed(4)?);
+    let exec = doubling(&ctx, &k, &cells, 1)?.0.instantiate()?;
+    let clone = exec.try_clone()?;
+    exec.launch(&stream)?;
+    let gate = Gate::shut(&stream)?;
+    exec.as_raw()?;
+    assert_eq!(launched(&exec, &other, &cells)?, [6; 4]);
+    drop(gate);
+
+    clone.launch(&stream)?;
+    let (handle, _current) = (stream.as_raw(), raw::Context::new(0));
+    let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+    // SAFETY: the stream is alive, and the graph that the capture gives is ours to destroy.
+    let taken = unsafe {
+        raw::check(sys::cuStreamBeginCapture_v2(handle, mode));
+        let taken = clone.as_raw();
+        let graph = raw::output(|graph| sys::cuStreamEndCapture(handle, graph));
+        raw::check(sys::cuGraphDestroy(graph));
+        taken
+    };
+    taken?;
+    assert_eq!(launched(&clone, &other, &cells)?, [30; 4]);
+    Ok(())
+}
+
 cases![
     only_a_graph_of_kernels_with_four_ends_is_framed: HostDriver + Isolated,
+    clones_and_rebuilt_execs_are_framed_again: HostDriver + Isolated,
+    a_context_opens_whichever_of_our_kernels_cannot_be_compiled: HostDriver + Isolated,
     an_old_device_gets_no_frame: HostDriver + Env("HOST_DRIVER_CAPABILITY", "80"),
     a_launch_lies_between_the_work_before_and_after_it,
     first_kernels_find_no_stale_line_or_constant,
     a_framed_exec_takes_each_kind_of_update: Capability(9, 0),
+    a_cooperative_kernel_at_an_end_can_be_disabled,
     the_driver_updates_the_raw_exec_from_a_raw_graph,
     a_node_of_the_raw_graph_holds_for_the_raw_exec,
     a_raw_launch_follows_those_from_before_the_handle_was_taken: NotUnderSanitizer,
+    taking_the_handle_leaves_the_stream_of_the_last_launch_alone: NotUnderSanitizer,
 ];

@@ -250,11 +250,12 @@ impl GraphExec {
     /// A launch through it keeps nothing alive, and passes no pinned memory's lock.
     ///
     /// An exec with a [frame](Graph::optimize) is first instantiated again without one, so that it has
-    /// the shape of [`Graph::as_raw`].
+    /// the shape of [`Graph::as_raw`]. All its launches then go without, until it is rebuilt.
     ///
     /// # Errors
     ///
-    /// That fails, or the driver does not take values that were [set](Self::set) since the last launch.
+    /// The driver does not instantiate it again, or does not take values that were [set](Self::set)
+    /// since the last launch.
     pub fn as_raw(&self) -> Result<CUgraphExec> {
         raw::refuse_in_callback()?;
         let mut launches = lock(&self.launches);

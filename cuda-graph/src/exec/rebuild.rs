@@ -27,8 +27,8 @@ impl GraphExec {
     /// that are already queued keep the old ones.
     ///
     /// The exec keeps its id, its edges if it is optimized, and its disabled ops. The
-    /// [`OpId`](crate::OpId)s of its first graph and of `graph` both hold. If a kernel of `graph` asks
-    /// for another cluster size, which the driver would ignore, the exec is built again.
+    /// [`OpId`](crate::OpId)s of its first graph and of `graph` hold, but not those of an earlier
+    /// refresh or update. If a kernel of `graph` asks for another cluster size, which the driver would ignore, the exec is built again.
     ///
     /// # Errors
     ///
@@ -238,13 +238,12 @@ impl GraphExec {
         let mut raw = lowered.instantiate(context, &self.graph.program, self.flags)?;
         // SAFETY: the exec has just been made from this graph.
         unsafe { disable_all(&mut raw, &lowered, top, &self.disabled) }?;
-        // An exec's launches follow its upload, so this also orders those through the raw handle.
-        if let Some(last) = self.last.ticket().event()? {
-            let aside = RawStream::new(context.raw(), 0)?;
-            last.hold_back(&aside)?;
-            raw.upload(&aside)?;
-        }
-        (launches.raw, launches.rebuilt) = (raw, true);
+        // An upload takes its turn among an exec's launches. So those of the new exec, also through
+        // its raw handle, follow those of the old, and nothing else that their streams hold.
+        let aside = RawStream::new(context.raw(), 0)?;
+        launches.raw.upload(&aside)?;
+        raw.upload(&aside)?;
+        launches.raw = raw;
         launches.unsent.clear();
         self.lowered.replace(lowered);
         Ok(())

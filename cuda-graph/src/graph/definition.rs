@@ -265,7 +265,7 @@ impl Graph {
     /// The driver's graph, which is made now if there is none yet. It is for reading, and is valid
     /// until this graph is changed, optimized or dropped.
     ///
-    /// An optimized graph whose handle was taken gets no [frame](Self::optimize).
+    /// An optimized graph whose handle was taken is instantiated with no [frame](Self::optimize).
     pub fn as_raw(&self) -> Result<CUgraph> {
         let expose = |lowered: &mut Lowered| {
             lowered.frame = Frame::Barred;

@@ -14,9 +14,10 @@ impl Graph {
     /// running. The first time, that compiles an edited copy of it, which may wait for the kernels
     /// that are running. [`report`](Self::report) says what was done.
     ///
-    /// On those devices, a graph of kernels that begins or ends with four or more side by side is
-    /// instantiated in a *frame*: a kernel that does nothing before them, and one after. That saves
-    /// about a microsecond of host time a launch for each. Only a profiler shows these kernels.
+    /// On those devices, a graph of kernels alone that then begins or ends with four or more side by
+    /// side is instantiated in a *frame*: a kernel that does nothing at each end that has several.
+    /// That saves about a microsecond of host time a launch for each lane. The manual's page on the
+    /// optimizer lists the exceptions.
     ///
     /// # Errors
     ///

@@ -1,5 +1,7 @@
 //! The kernels that this crate brings, as PTX text, so that users need no nvcc for them.
 
+use cuda_graph_sys::CUresult;
+
 use super::{Arg, Condition, Dynamic, Kernel, KernelCall, Launch, Op, Transfers, Value, Work};
 use crate::error::{ErrorKind, Result};
 use crate::resource::{Buffer, Context, Span};
@@ -22,24 +24,28 @@ struct ConditionKernels {
 /// Apart from the others, since it needs compute capability 9.0.
 struct FrameKernel(Kernel<()>);
 
+/// `None` if the device is too old for a kernel, or the driver is not to compile PTX.
+fn if_compiled<T>(loaded: Result<T>) -> Result<Option<T>> {
+    const NO_COMPILER: [u32; 2] = [
+        CUresult::CUDA_ERROR_JIT_COMPILATION_DISABLED.0,
+        CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND.0,
+    ];
+    loaded
+        .map(Some)
+        .or_else(|error| match (error.kind(), error.driver_code()) {
+            (ErrorKind::Unsupported | ErrorKind::InvalidInput, _) => Ok(None),
+            (_, Some(code)) if NO_COMPILER.contains(&code) => Ok(None),
+            _ => Err(error),
+        })
+}
+
 impl Builtin {
     /// Loads every kernel. At its first use, a load would wait for the kernels that are running, and
     /// one of those may be waiting for the host.
     pub(super) fn load(context: &Context) -> Result<()> {
-        let unless_too_old = |loaded: Result<()>| match loaded {
-            // An old device can do all else, and a use of the kernel gives this error again.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::Unsupported | ErrorKind::InvalidInput
-                ) =>
-            {
-                Ok(())
-            }
-            loaded => loaded,
-        };
-        unless_too_old(Self::fills(context).map(drop))?;
-        unless_too_old(Self::conditions(context).map(drop))?;
+        // Such a context can do all else, and a use of the kernel gives the error again.
+        if_compiled(Self::fills(context))?;
+        if_compiled(Self::conditions(context))?;
         Self::frame(context).map(drop)
     }
 
@@ -79,8 +85,8 @@ impl Builtin {
         }
     }
 
-    pub(crate) fn transfers(context: &Context) -> Result<&Transfers> {
-        Self::fills(context).map(|kernels| &kernels.transfers)
+    pub(crate) fn transfers(context: &Context) -> Result<Option<&Transfers>> {
+        if_compiled(Self::fills(context).map(|kernels| &kernels.transfers))
     }
 
     fn fills(context: &Context) -> Result<&FillKernels> {
@@ -111,12 +117,12 @@ impl Builtin {
         if context.device().capability.0 < 9 {
             return Ok(None);
         }
-        let FrameKernel(kernel) = context.slot(|| {
+        let kernel = if_compiled(context.slot(|| {
             let module = context.load_module(include_str!("frame.ptx"))?;
             module.kernel("cuda_graph_frame").map(FrameKernel)
-        })?;
+        }))?;
         // SAFETY: the kernel touches no memory.
-        Ok(Some(unsafe { kernel.call(Launch::new(1, 1), ()) }))
+        Ok(kernel.map(|it| unsafe { it.0.call(Launch::new(1, 1), ()) }))
     }
 
     /// Sets the enclosing condition to `value`, which has one element.

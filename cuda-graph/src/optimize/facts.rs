@@ -53,7 +53,7 @@ impl<'a> Facts<'a> {
         let device = context.device();
         let transfers =
             (has_transfer && device.capability.0 >= 7).then(|| Builtin::transfers(context));
-        let transfers = transfers.transpose()?;
+        let transfers = transfers.transpose()?.flatten();
         let own = transfers
             .into_iter()
             .flat_map(Transfers::functions)

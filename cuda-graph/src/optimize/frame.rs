@@ -1,8 +1,8 @@
 //! Whether a plan gets a frame: a kernel that does nothing before its first launches, and one after
 //! its last.
 //!
-//! Each further node that a graph begins or ends with costs the driver up to a microsecond of host
-//! time at every launch, while branches between one first and one last kernel cost it none.
+//! Each branch that runs from a graph's beginning or to its end costs the driver up to a microsecond
+//! of host time at every launch, while those between one first and one last kernel cost it none.
 
 use super::OptimizeOptions;
 use super::plan::{Task, Tasks};

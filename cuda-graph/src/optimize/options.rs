@@ -59,8 +59,8 @@ impl OptimizeOptions {
         Self::default()
     }
 
-    /// How many ops may run at once, from 1 to 64, in your own forks too. Each lane in use adds
-    /// about a microsecond of host time to a launch.
+    /// How many ops may run at once, from 1 to 64, in your own forks too. Outside a
+    /// [frame](crate::Graph::optimize), each lane in use adds about a microsecond of host time to a launch.
     ///
     /// By default your forks stay as wide as you made them, and other work gets up to 8 lanes
     /// where its launches show that this pays. They cannot show that a small launch runs for long,
@@ -72,7 +72,8 @@ impl OptimizeOptions {
         }
     }
 
-    /// Whether to make edges between kernels programmatic. On by default.
+    /// Whether to make edges between kernels programmatic, and to use a [frame](crate::Graph::optimize).
+    /// On by default.
     pub fn programmatic(self, programmatic: bool) -> Self {
         Self {
             programmatic,
