@@ -56,7 +56,7 @@ impl GraphExec {
     /// Gives the driver the values that were set. After a failure, the next call tries again.
     pub(super) fn send_values(&self, launches: &mut Launches) -> Result<()> {
         let current = self.graph.context.raw().make_current()?;
-        let top = self.graph.planned();
+        let (top, placed) = (self.graph.planned(), &self.lowered.placed);
         if top.merges().next().is_some() {
             // One call sets all the ops of a merged task.
             let first = |op: u32| {
@@ -68,7 +68,7 @@ impl GraphExec {
             launches.unsent.dedup();
         }
         for index in launches.unsent.iter().map(|&index| index as usize) {
-            let site = Site::at_top(top, &self.lowered.placed, index);
+            let site = Site::at_top(top, placed, index);
             // SAFETY: the exec was made from `self.lowered`, and since then the op has changed only
             // in ways that its node can take. The program keeps it.
             unsafe { site.set_kernel(&mut launches.raw, &current) }?;
