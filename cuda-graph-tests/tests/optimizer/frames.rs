@@ -60,6 +60,11 @@ fn only_a_graph_of_kernels_with_four_ends_is_framed() -> Result<()> {
         assert_eq!(extra_kernels(wide(count)?, plain)?, extra, "{count} ends");
     }
 
+    for (depth, extra) in [(1024, 2), (1025, 0)] {
+        let (long, _) = chains(&ctx, (0..4).map(|at| vec![add(at); depth]))?;
+        assert_eq!(extra_kernels(long, plain)?, extra, "{depth} deep");
+    }
+
     let (mut joined, mut split) = (Graph::new(&ctx), Graph::new(&ctx));
     let firsts = Vec::from_iter((0..4).map(|at| joined.add(add(at), &[]).unwrap()));
     joined.add(add(4), &firsts)?;

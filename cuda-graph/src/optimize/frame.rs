@@ -12,6 +12,8 @@ use crate::resource::Context;
 
 /// With two ends a frame lost up to 1 µs a replay, and with three it tied.
 const FEWEST_ENDS: usize = 4;
+/// With more, a frame saves under 1% of a replay, and it slows the instantiation of very large graphs.
+const MOST_TASKS: usize = 4096;
 
 /// The frame's kernel, if the top level is to have one.
 pub(super) fn kernel_for(
@@ -20,6 +22,9 @@ pub(super) fn kernel_for(
     tasks: &Tasks,
     options: OptimizeOptions,
 ) -> Result<Option<Op>> {
+    if !options.programmatic || tasks.all.len() > MOST_TASKS {
+        return Ok(None);
+    }
     let ends = tasks.dag.sources().len().max(tasks.dag.sinks().len());
     // Beside copies to or from the host, a frame lost. It has no priority, and so could hold back
     // kernels that have one.
@@ -28,7 +33,7 @@ pub(super) fn kernel_for(
         let is_kernel = task.is_generated() || task.is_linked() || op.form() == Form::Kernel;
         is_kernel && !op.sets_priority()
     };
-    match options.programmatic && ends >= FEWEST_ENDS && tasks.all.iter().all(suits) {
+    match ends >= FEWEST_ENDS && tasks.all.iter().all(suits) {
         true => Builtin::frame(context),
         false => Ok(None),
     }
