@@ -5,7 +5,7 @@ use super::cost::{Estimate, lanes_pay};
 use super::plan::Tasks;
 use crate::order::{self, Cause, Dag, Footprints, MAX_LANES, Schedule, Stretch};
 
-/// More gain little, and can lose.
+/// More can lose outside a frame, and whether there will be one is not known yet.
 pub(super) const DEFAULT_LANES: usize = 8;
 /// More than this many conflicts in one level tell nothing new.
 const MAX_CONFLICTS: usize = 100;
