@@ -9,11 +9,8 @@ use std::collections::BTreeSet;
 
 use super::{GraphExec, Update};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lower::{Lowered, Site};
 use crate::op::OpKind::{Copy, Fill, Kernel, Upload};
 use crate::op::{Form, Op, OpId, Program};
-use crate::optimize::Planned;
-use crate::raw::RawExec;
 use crate::util::{Attempt, unlocked};
 
 fn needs_stand_in(op: &Op) -> bool {
@@ -35,27 +32,6 @@ pub(super) fn with_stand_ins<'p>(
         }
     }
     program
-}
-
-/// Turns off those of the `disabled` ops that have no stand-in in `top`.
-///
-/// # Safety
-///
-/// `raw` was made from `lowered`, and that from `top`.
-pub(super) unsafe fn disable_all(
-    raw: &mut RawExec,
-    lowered: &Lowered,
-    top: Planned<'_>,
-    disabled: &BTreeSet<u32>,
-) -> Result<()> {
-    for &number in disabled {
-        let site = Site::find(top, &lowered.placed, number);
-        if let Some(site) = site.filter(|site| site.op().form().can_be_disabled()) {
-            // SAFETY: the caller's promise.
-            unsafe { raw.set_enabled(site.node(), false) }?;
-        }
-    }
-    Ok(())
 }
 
 impl GraphExec {

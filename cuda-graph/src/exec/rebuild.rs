@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
-use super::disable::{disable_all, with_stand_ins};
+use super::disable::with_stand_ins;
 use super::launch::Launches;
 use super::{GraphExec, Update};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
-use crate::lower::Lowered;
+use crate::lower::{Lowered, Site};
 use crate::op::{Change, Form, Op, Program, limits};
-use crate::optimize::optimize;
+use crate::optimize::{Planned, optimize};
 use crate::order;
-use crate::raw::{self, RawStream};
+use crate::raw::{self, RawExec, RawStream};
 use crate::util::{Attempt, span, unlocked};
 
 fn races_as_recorded(program: &Program) -> bool {
@@ -28,7 +28,8 @@ impl GraphExec {
     ///
     /// The exec keeps its id, its edges if it is optimized, and its disabled ops. The
     /// [`OpId`](crate::OpId)s of its first graph and of `graph` hold, but not those of an earlier
-    /// refresh or update. If a kernel of `graph` asks for another cluster size, which the driver would ignore, the exec is built again.
+    /// refresh or update. If a kernel of `graph` asks for another cluster size, which the driver
+    /// would ignore, the exec is built again.
     ///
     /// # Errors
     ///
@@ -219,13 +220,32 @@ impl GraphExec {
             Cow::Borrowed(_) => graph.take_lowered()?,
             Cow::Owned(program) => Lowered::new(graph.plan.of(program))?,
         };
-        lowered.add_frame(graph.plan.of(&program), self.flags)?;
-        let mut raw = lowered.instantiate(&graph.context, &shared, self.flags)?;
-        // SAFETY: the exec has just been made from this graph.
-        unsafe { disable_all(&mut raw, &lowered, graph.plan.of(&program), &disabled) }?;
+        let top = graph.plan.of(&program);
+        lowered.add_frame(top, self.flags)?;
+        let raw = self.instantiate(&mut lowered, &graph, top, &disabled)?;
         let mut exec = Self::new(graph, raw, lowered, self.flags);
         (exec.graph.id, exec.disabled) = (self.graph.id, disabled);
         Ok(exec)
+    }
+
+    /// A driver's exec with our options and these ops turned off. `lowered` is of `top`, which is
+    /// `graph` with its stand-ins.
+    fn instantiate(
+        &self,
+        lowered: &mut Lowered,
+        graph: &Graph,
+        top: Planned<'_>,
+        disabled: &BTreeSet<u32>,
+    ) -> Result<RawExec> {
+        let mut raw = lowered.instantiate(&graph.context, &graph.program, self.flags)?;
+        for &number in disabled {
+            let site = Site::find(top, &lowered.placed, number);
+            if let Some(site) = site.filter(|site| site.op().form().can_be_disabled()) {
+                // SAFETY: the exec has just been made from this graph.
+                unsafe { raw.set_enabled(site.node(), false) }?;
+            }
+        }
+        Ok(raw)
     }
 
     /// Puts a driver's exec that has no frame in the place of ours.
@@ -234,13 +254,10 @@ impl GraphExec {
         let program = with_stand_ins(&self.graph.program, &self.disabled);
         let top = self.graph.plan.of(&program);
         let mut lowered = Lowered::new(top)?;
-        let context = &self.graph.context;
-        let mut raw = lowered.instantiate(context, &self.graph.program, self.flags)?;
-        // SAFETY: the exec has just been made from this graph.
-        unsafe { disable_all(&mut raw, &lowered, top, &self.disabled) }?;
+        let mut raw = self.instantiate(&mut lowered, &self.graph, top, &self.disabled)?;
         // An upload takes its turn among an exec's launches. So those of the new exec, also through
         // its raw handle, follow those of the old, and nothing else that their streams hold.
-        let aside = RawStream::new(context.raw(), 0)?;
+        let aside = RawStream::new(self.graph.context.raw(), 0)?;
         launches.raw.upload(&aside)?;
         raw.upload(&aside)?;
         launches.raw = raw;
