@@ -1,7 +1,5 @@
 //! A function's attributes and a stream's priority, through capture, optimizing and updates.
 
-use std::ptr;
-
 use cuda_graph::sys::{self, CUfunction_attribute as Attribute};
 use cuda_graph::{
     Buffer, Context, Enqueue, Graph, InstantiateOptions, Kernel, Launch, Op, Out, Result,
@@ -10,7 +8,7 @@ use cuda_graph_tests::fixture::{capture, setup};
 use cuda_graph_tests::{cases, raw};
 
 use crate::rig::{add_with, assert_rebuilt, assert_updated, chain, exec_of, launched, words};
-use crate::{optimized, options};
+use crate::{driver_nodes, optimized, options};
 
 type ClusterSize = Kernel<(Out<u32>,)>;
 
@@ -30,15 +28,6 @@ fn set_attribute(
     ctx.with_current(|| raw::check(unsafe { sys::cuFuncSetAttribute(function, attribute, value) }))
 }
 
-/// The driver's nodes of a graph that has only kernels.
-fn nodes(graph: &Graph) -> Result<Vec<sys::CUgraphNode>> {
-    let mut count = graph.nodes().len();
-    let mut nodes = vec![ptr::null_mut(); count];
-    // SAFETY: the graph is alive, and the array has room for `count` nodes.
-    raw::check(unsafe { sys::cuGraphGetNodes(graph.as_raw()?, nodes.as_mut_ptr(), &mut count) });
-    Ok(nodes)
-}
-
 fn priorities(graph: &Graph) -> Result<Vec<i32>> {
     let of = |node| {
         let mut value = sys::CUlaunchAttributeValue::default();
@@ -49,7 +38,7 @@ fn priorities(graph: &Graph) -> Result<Vec<i32>> {
             value.priority
         }
     };
-    Ok(nodes(graph)?.into_iter().map(of).collect())
+    Ok(driver_nodes(graph)?.into_iter().map(of).collect())
 }
 
 fn a_required_cluster_size_holds_when_optimized() -> Result<()> {
@@ -78,7 +67,7 @@ fn an_edited_kernel_has_the_carveout_of_the_users() -> Result<()> {
         set_attribute(&ctx, add.as_raw(), CARVEOUT, percent)?;
         let graph = optimized(&mut stream, [k.mul(&x, 1), k.add(&x, 1)])?;
         let (mut params, mut value) = (sys::CUDA_KERNEL_NODE_PARAMS::default(), 0);
-        let node = nodes(&graph)?[1];
+        let node = driver_nodes(&graph)?[1];
         // SAFETY: the node is a kernel of a live graph, which keeps its function.
         ctx.with_current(|| unsafe {
             raw::check(sys::cuGraphKernelNodeGetParams_v2(node, &mut params));

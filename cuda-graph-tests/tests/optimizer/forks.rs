@@ -2,11 +2,12 @@
 
 use cuda_graph::{
     Buffer, Context, EarlyTrigger, Enqueue, EnqueueExt, ErrorKind, Event, FullEdgeReason, Graph,
-    InOut, Launch, Op, OpId, OptimizeOptions, Result, Stream, Update, sys,
+    InOut, Launch, Op, OpId, OptimizeOptions, Result, Stream, Update,
 };
+use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{Basic, Gate, assert_refused, capture, setup};
-use cuda_graph_tests::{cases, raw};
 
+use crate::driver_nodes;
 use crate::programmatic::in_the_driver;
 use crate::rig::{Trace, chain, edges, launched, words};
 
@@ -174,13 +175,6 @@ fn two_streams(
     Ok((graph, out))
 }
 
-fn driver_nodes(graph: &Graph) -> Result<usize> {
-    let mut count = 0;
-    // SAFETY: the graph is alive, and with no array the call only counts.
-    raw::check(unsafe { sys::cuGraphGetNodes(graph.as_raw()?, std::ptr::null_mut(), &mut count) });
-    Ok(count)
-}
-
 fn kernels_gain_across_events_which_the_host_still_sees() -> Result<()> {
     let (ctx, mut stream, k) = setup()?;
     let events = [ctx.event()?, ctx.event()?];
@@ -193,7 +187,7 @@ fn kernels_gain_across_events_which_the_host_still_sees() -> Result<()> {
         ),
         (6, 6)
     );
-    assert_eq!(driver_nodes(&graph)?, 8);
+    assert_eq!(driver_nodes(&graph)?.len(), 8);
     let exec = graph.instantiate()?;
     exec.upload(&stream)?;
     let gate = Gate::shut(&stream)?;
@@ -209,12 +203,15 @@ fn internal_events_only_order() -> Result<()> {
     let (ctx, mut stream, k) = setup()?;
     let events = [ctx.internal_event()?, ctx.internal_event()?];
     let (graph, out) = two_streams(&ctx, &k, &mut stream, &events)?;
-    assert_eq!((graph.nodes().len(), driver_nodes(&graph)?), (6, 6));
+    assert_eq!((graph.nodes().len(), driver_nodes(&graph)?.len()), (6, 6));
     assert_eq!(launched(&graph.instantiate()?, &stream, &out)?, [63]);
 
     let (graph, out) = two_streams(&ctx, &k, &mut stream, &events)?;
     let graph = graph.optimize()?;
-    assert_eq!((driver_nodes(&graph)?, in_the_driver(&graph)?), (6, 6));
+    assert_eq!(
+        (driver_nodes(&graph)?.len(), in_the_driver(&graph)?),
+        (6, 6)
+    );
     assert_eq!(launched(&graph.instantiate()?, &stream, &out)?, [63]);
     Ok(())
 }

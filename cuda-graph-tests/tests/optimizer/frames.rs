@@ -1,7 +1,5 @@
 //! The two kernels around a graph that begins or ends with many side by side.
 
-use std::ptr;
-
 use cuda_graph::{
     Buffer, Context, Enqueue, Graph, GraphExec, In, InOut, InstantiateOptions, Launch, Op, OpId,
     OptimizeOptions, Out, Result, Stream, sys,
@@ -9,6 +7,7 @@ use cuda_graph::{
 use cuda_graph_tests::fixture::{Basic, Gate, setup};
 use cuda_graph_tests::{cases, host_driver, raw, under_sanitizer};
 
+use crate::driver_nodes;
 use crate::rig::{add_with, assert_rebuilt, assert_updated, launched, words};
 
 fn cell(cells: &Buffer<u32>, at: usize) -> Buffer<u32> {
@@ -32,14 +31,6 @@ fn chains(ctx: &Context, all: impl IntoIterator<Item = Vec<Op>>) -> Result<(Grap
 fn doubling(ctx: &Context, k: &Basic, cells: &Buffer<u32>, by: u32) -> Result<(Graph, Vec<OpId>)> {
     let steps = |x| vec![k.slow_add(&x, by, 200), k.mul(&x, 2)];
     chains(ctx, (0..cells.len()).map(|at| steps(cell(cells, at))))
-}
-
-fn raw_nodes(graph: &Graph) -> Result<Vec<sys::CUgraphNode>> {
-    let (handle, mut nodes, mut count) = (graph.as_raw()?, vec![ptr::null_mut(); 64], 64);
-    // SAFETY: the graph is alive, and the list has room for `count` nodes.
-    raw::check(unsafe { sys::cuGraphGetNodes(handle, nodes.as_mut_ptr(), &mut count) });
-    nodes.truncate(count);
-    Ok(nodes)
 }
 
 /// How many kernel nodes the exec gets beyond those of the graph's ops.
@@ -93,7 +84,7 @@ fn only_a_graph_of_kernels_with_four_ends_is_framed() -> Result<()> {
         assert_eq!(extra_kernels(wide(4)?, options)?, 0);
     }
     let exposed = wide(4)?;
-    assert_eq!(raw_nodes(&exposed)?.len(), 4);
+    assert_eq!(driver_nodes(&exposed)?.len(), 4);
     assert_eq!(extra_kernels(exposed, plain)?, 0);
     Ok(())
 }
@@ -236,7 +227,7 @@ fn a_framed_exec_takes_each_kind_of_update() -> Result<()> {
         assert_updated(exec.set(ids[2], k.add(&cell(&cells, 1), 4))?, 1);
         assert_eq!(from_zero(&exec, &stream, &cells)?, [3, 8, 2, 2]);
         let (other, _) = doubling(&ctx, &k, &cells, 5)?;
-        raw_nodes(&other)?;
+        driver_nodes(&other)?;
         assert_updated(exec.update_or_rebuild(other)?, 8);
         assert_eq!(from_zero(&exec, &stream, &cells)?, [10; 4]);
 
@@ -282,7 +273,7 @@ fn a_node_of_the_raw_graph_holds_for_the_raw_exec() -> Result<()> {
     let (ctx, stream, k) = setup()?;
     let all: [_; 4] = words(&ctx);
     let (graph, _) = chains(&ctx, all.iter().map(|x| vec![k.add(x, 1)]))?;
-    let nodes = raw_nodes(&graph)?;
+    let nodes = driver_nodes(&graph)?;
     let exec = graph.instantiate()?;
     let (handle, _current) = (exec.as_raw()?, raw::Context::new(0));
     // SAFETY: the exec keeps the graph that it was made from.
