@@ -319,10 +319,10 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         K: Borrow<Q>,
     {
         let entry = self.entry(key, batch).ok_or_else(super::no_entry)?;
-        super::CacheEntry(entry).tune_report()
+        entry.tune_report()
     }
 
-    pub(super) fn entry<Q: Eq + Hash + ?Sized>(&self, key: &Q, batch: usize) -> Option<&Entry<K, O>>
+    pub(super) fn entry<Q: Eq + Hash + ?Sized>(&self, key: &Q, batch: usize) -> Option<&Entry<O>>
     where
         K: Borrow<Q>,
     {
@@ -339,7 +339,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         K: Borrow<Q>,
     {
         self.history.forget_where(|known| known.borrow() == key);
-        self.table.remove_where(|entry| entry.key.borrow() == key)
+        self.table.remove_key(key)
     }
 
     /// Forgets every key, and lets go of the arenas and the stream. Queued launches still

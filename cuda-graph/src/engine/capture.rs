@@ -149,13 +149,13 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
                 untuned,
                 unlifted,
                 output,
-                key: key.clone(),
                 bucket,
                 node_bytes,
                 uses_scratch: scratch > 0,
                 may_allocate,
             };
         };
+        let key = key.clone();
         self.adopt_temporaries(&entry)?;
         if let Err(error) = self.make_room(stream, &entry) {
             if entry.may_allocate {
@@ -166,7 +166,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
             return Err(error);
         }
         self.counts.captures += 1;
-        Ok(self.table.insert(entry))
+        Ok(self.table.insert(key, entry))
     }
 
     /// Also gives the reason, if the options ask for it and the graph cannot be optimized.
@@ -257,7 +257,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
         while self.bytes_with(None) > self.options.max_bytes && self.evict() {}
     }
 
-    fn make_room(&mut self, stream: &StreamHandle, new: &Entry<K, O>) -> Result<()> {
+    fn make_room(&mut self, stream: &StreamHandle, new: &Entry<O>) -> Result<()> {
         self.graph_memory.measure(&self.context)?;
         let before = self.graph_memory.bytes;
         // The driver maps a graph's memory at its upload, and only then does it show.
@@ -286,11 +286,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     }
 
     /// Brings the driver's graph memory down to what the remaining graphs need.
-    fn trim_graph_memory(
-        &mut self,
-        stream: &StreamHandle,
-        new: Option<&Entry<K, O>>,
-    ) -> Result<()> {
+    fn trim_graph_memory(&mut self, stream: &StreamHandle, new: Option<&Entry<O>>) -> Result<()> {
         stream.synchronize()?;
         self.context.trim_memory()?;
         // Trimming also takes what idle graphs will map again at their next launch.
@@ -305,27 +301,27 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// Drops the least recently used graph, if there is one. Its step will warm up again, so that
     /// a cycle of more shapes than fit does not capture at every run.
     fn evict(&mut self) -> bool {
-        let Some(entry) = self.table.remove_least_recent() else {
+        let Some((key, entry)) = self.table.remove_least_recent() else {
             return false;
         };
         span!("cache_evict", bucket = entry.bucket, graph = %entry.exec.id());
-        self.note_eviction(entry);
+        self.note_eviction(key, entry);
         true
     }
 
-    pub(super) fn note_eviction(&mut self, entry: Entry<K, O>) {
+    pub(super) fn note_eviction(&mut self, key: K, entry: Entry<O>) {
         self.counts.evictions += 1;
-        self.history.forget(entry.key, entry.bucket);
+        self.history.forget(key, entry.bucket);
     }
 
     /// The bytes that the cache answers for, if it also held `new`.
-    pub(super) fn bytes_with(&self, new: Option<&Entry<K, O>>) -> usize {
+    pub(super) fn bytes_with(&self, new: Option<&Entry<O>>) -> usize {
         let nodes = self.table.node_bytes() + new.map_or(0, |entry| entry.node_bytes);
         let graphs = nodes + self.graph_memory_with(new) + self.temporary_bytes();
         self.arena.bytes.saturating_add(graphs)
     }
 
-    fn graph_memory_with(&self, new: Option<&Entry<K, O>>) -> usize {
+    fn graph_memory_with(&self, new: Option<&Entry<O>>) -> usize {
         match self.table.may_allocate() || new.is_some_and(|entry| entry.may_allocate) {
             true => self.graph_memory.bytes,
             false => 0,

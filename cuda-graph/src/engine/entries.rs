@@ -5,37 +5,40 @@ use std::fmt;
 use std::hash::Hash;
 
 use super::table::Entry;
-use super::{GraphCache, Step, invalid, refuse_capturing};
+use super::{GraphCache, Step, refuse_capturing};
 use crate::util::Attempt;
 use crate::{ErrorKind, GraphExec, Result, StreamHandle, TuneReport};
 
 /// One graph of a cache: see [`GraphCache::entries`].
-pub struct CacheEntry<'a, K, O>(pub(super) &'a Entry<K, O>);
+pub struct CacheEntry<'a, K, O> {
+    key: &'a K,
+    entry: &'a Entry<O>,
+}
 
 impl<'a, K, O> CacheEntry<'a, K, O> {
     /// The key of its step.
     pub fn key(&self) -> &'a K {
-        &self.0.key
+        self.key
     }
 
     /// The batch size that it works on.
     pub fn bucket(&self) -> usize {
-        self.0.bucket
+        self.entry.bucket
     }
 
     /// What the step returned when it was captured.
     pub fn output(&self) -> &'a O {
-        &self.0.output
+        &self.entry.output
     }
 
     /// What evicting it would save: 2 KiB for each operation, its temporaries and its [cost](Step::cost).
     pub fn bytes(&self) -> usize {
-        self.0.node_bytes
+        self.entry.node_bytes
     }
 
     /// Its exec, for the reports. Launch it through the cache, which orders the uses of its arenas.
     pub fn exec(&self) -> &'a GraphExec {
-        &self.0.exec
+        &self.entry.exec
     }
 
     /// What tuning measured.
@@ -45,9 +48,7 @@ impl<'a, K, O> CacheEntry<'a, K, O> {
     /// Says why there is no report: [`CacheOptions::tune`](super::CacheOptions::tune) is not set, or
     /// the graph could not be tuned.
     pub fn tune_report(&self) -> Result<&'a TuneReport> {
-        let unasked = || invalid("the graph is not tuned; set `CacheOptions::tune`");
-        let reason = || self.0.untuned.clone().unwrap_or_else(unasked);
-        self.0.exec.tune_report().ok_or_else(reason)
+        self.entry.tune_report()
     }
 }
 
@@ -138,7 +139,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
 
     /// The graphs, in no particular order.
     pub fn entries(&self) -> impl Iterator<Item = CacheEntry<'_, K, O>> {
-        self.table.entries().map(CacheEntry)
+        let pairs = self.table.keys().zip(self.table.entries());
+        pairs.map(|(key, entry)| CacheEntry { key, entry })
     }
 
     /// Drops an entry if `outcome` says that its memory is gone. Its step will warm up again, since
@@ -146,8 +148,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     #[inline]
     pub(super) fn drop_if_stale(&mut self, slot: usize, outcome: &Result<()>) -> bool {
         let is_stale = matches!(outcome, Err(error) if error.kind() == ErrorKind::MemoryFreed);
-        if is_stale && let Some(entry) = self.table.remove(slot) {
-            self.note_eviction(entry);
+        if is_stale && let Some((key, entry)) = self.table.remove(slot) {
+            self.note_eviction(key, entry);
         }
         is_stale
     }

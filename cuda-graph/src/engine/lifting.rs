@@ -94,8 +94,8 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
 
     /// Makes the arena of a new entry the cache's, if it is larger. The graphs that use the old one
     /// go, but stay warm.
-    pub(super) fn adopt_temporaries(&mut self, new: &Entry<K, O>) -> Result<()> {
-        let arena_of = |entry: &Entry<K, O>| entry.exec.lift_report()?.arena().cloned();
+    pub(super) fn adopt_temporaries(&mut self, new: &Entry<O>) -> Result<()> {
+        let arena_of = |entry: &Entry<O>| entry.exec.lift_report()?.arena().cloned();
         if let Some(arena) = arena_of(new).filter(|it| it.len() > self.temporary_bytes()) {
             self.check_fits(
                 arena

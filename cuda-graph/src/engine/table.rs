@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 
 use super::invalid;
-use crate::{Error, GraphExec, Result, StreamHandle};
+use crate::{Error, GraphExec, Result, StreamHandle, TuneReport};
 
 /// A captured step.
-pub(super) struct Entry<K, O> {
+pub(super) struct Entry<O> {
     pub(super) exec: GraphExec,
     /// Stands for the making of the buffers that the step makes at each call.
     pub(super) initializer: Option<Box<Initializer>>,
@@ -19,7 +19,6 @@ pub(super) struct Entry<K, O> {
     /// Why the graph could not be lifted.
     pub(super) unlifted: Option<Error>,
     pub(super) output: O,
-    pub(super) key: K,
     pub(super) bucket: usize,
     /// With its temporaries, and the cost that the step gave.
     pub(super) node_bytes: usize,
@@ -39,7 +38,13 @@ pub(super) struct Initializer {
     pub(super) is_done: bool,
 }
 
-impl<K, O> Entry<K, O> {
+impl<O> Entry<O> {
+    pub(super) fn tune_report(&self) -> Result<&TuneReport> {
+        let unasked = || invalid("the graph is not tuned; set `CacheOptions::tune`");
+        let reason = || self.untuned.clone().unwrap_or_else(unasked);
+        self.exec.tune_report().ok_or_else(reason)
+    }
+
     #[inline]
     pub(super) fn initialize(&mut self, stream: &StreamHandle) -> Result<()> {
         if let Some(initializer) = &mut self.initializer {
@@ -72,8 +77,8 @@ impl<K, O> Entry<K, O> {
 }
 
 /// An entry, and where the table has filed it.
-struct Slot<K, O> {
-    entry: Entry<K, O>,
+struct Slot<O> {
+    entry: Entry<O>,
     hash: u64,
     filed_at: u64,
     /// A use only sets this. The entry is filed anew when eviction comes to it.
@@ -84,7 +89,9 @@ struct Slot<K, O> {
 ///
 /// Removing an entry calls no code of its key, which may be unequal to itself, or panic.
 pub(super) struct Table<K, O> {
-    slots: Vec<Option<Slot<K, O>>>,
+    slots: Vec<Option<Slot<O>>>,
+    /// The key of each slot. A slot is large, so a search of all keys is quicker with them apart.
+    keys: Vec<Option<K>>,
     free: Vec<usize>,
     /// For the hash of each key, its buckets and their slots, in order.
     by_hash: BTreeMap<u64, Vec<(usize, usize)>>,
@@ -100,6 +107,7 @@ impl<K, O> Table<K, O> {
     pub(super) fn new() -> Self {
         Self {
             slots: Vec::new(),
+            keys: Vec::new(),
             free: Vec::new(),
             by_hash: BTreeMap::new(),
             by_filing: BTreeMap::new(),
@@ -122,18 +130,33 @@ impl<K, O> Table<K, O> {
         self.allocating > 0
     }
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry<K, O>> {
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Entry<O>> {
         self.slots.iter().flatten().map(|slot| &slot.entry)
     }
 
+    /// The keys, in the order of [`Self::entries`].
+    pub(super) fn keys(&self) -> impl Iterator<Item = &K> {
+        self.keys.iter().flatten()
+    }
+
     #[inline]
-    pub(super) fn entry(&self, slot: usize) -> Option<&Entry<K, O>> {
+    fn has_key<Q: Eq + ?Sized>(&self, slot: usize, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
+        self.keys[slot]
+            .as_ref()
+            .is_some_and(|it| it.borrow() == key)
+    }
+
+    #[inline]
+    pub(super) fn entry(&self, slot: usize) -> Option<&Entry<O>> {
         self.slots[slot].as_ref().map(|slot| &slot.entry)
     }
 
     /// The entry in a slot that `find` or `insert` has just given, now the most recently used.
     #[inline]
-    pub(super) fn touch(&mut self, slot: usize) -> &mut Entry<K, O> {
+    pub(super) fn touch(&mut self, slot: usize) -> &mut Entry<O> {
         let slot = self.slots[slot].as_mut().expect("the slot is in use");
         self.clock += 1;
         slot.used_at = self.clock;
@@ -157,7 +180,7 @@ impl<K, O> Table<K, O> {
             let from = buckets.partition_point(|known| known.0 < bucket);
             let same_bucket = buckets[from..].iter().take_while(|known| known.0 == bucket);
             let mut slots = same_bucket.map(|known| known.1);
-            slots.find(|&slot| self.entry(slot).is_some_and(|it| it.key.borrow() == key))
+            slots.find(|&slot| self.has_key(slot, key))
         };
         match self.by_hash.len() {
             ..=FEW_KEYS => self.by_hash.values().find_map(find_in),
@@ -165,13 +188,14 @@ impl<K, O> Table<K, O> {
         }
     }
 
-    pub(super) fn insert(&mut self, entry: Entry<K, O>) -> usize
+    pub(super) fn insert(&mut self, key: K, entry: Entry<O>) -> usize
     where
         K: Hash,
     {
-        let hash = self.hasher.hash_one(&entry.key);
+        let hash = self.hasher.hash_one(&key);
         let slot = self.free.pop().unwrap_or_else(|| {
             self.slots.push(None);
+            self.keys.push(None);
             self.slots.len() - 1
         });
         let buckets = self.by_hash.entry(hash).or_default();
@@ -181,6 +205,7 @@ impl<K, O> Table<K, O> {
         self.by_filing.insert(self.clock, slot);
         self.node_bytes += entry.node_bytes;
         self.allocating += usize::from(entry.may_allocate);
+        self.keys[slot] = Some(key);
         self.slots[slot] = Some(Slot {
             entry,
             hash,
@@ -190,7 +215,7 @@ impl<K, O> Table<K, O> {
         slot
     }
 
-    pub(super) fn remove(&mut self, slot: usize) -> Option<Entry<K, O>> {
+    pub(super) fn remove(&mut self, slot: usize) -> Option<(K, Entry<O>)> {
         let Slot {
             entry,
             hash,
@@ -208,10 +233,10 @@ impl<K, O> Table<K, O> {
         self.node_bytes -= entry.node_bytes;
         self.allocating -= usize::from(entry.may_allocate);
         self.free.push(slot);
-        Some(entry)
+        Some((self.keys[slot].take()?, entry))
     }
 
-    pub(super) fn remove_least_recent(&mut self) -> Option<Entry<K, O>> {
+    pub(super) fn remove_least_recent(&mut self) -> Option<(K, Entry<O>)> {
         loop {
             let (filed_at, index) = self.by_filing.pop_first()?;
             let slot = self.slots[index].as_mut()?;
@@ -224,13 +249,21 @@ impl<K, O> Table<K, O> {
     }
 
     /// Drops the entries that pass `test`, and counts them.
-    pub(super) fn remove_where(&mut self, test: impl Fn(&Entry<K, O>) -> bool) -> usize {
-        let mut removed = 0;
-        for slot in 0..self.slots.len() {
-            if self.entry(slot).is_some_and(&test) {
-                removed += usize::from(self.remove(slot).is_some());
-            }
-        }
-        removed
+    pub(super) fn remove_where(&mut self, test: impl Fn(&Entry<O>) -> bool) -> usize {
+        self.remove_slots(|table, slot| table.entry(slot).is_some_and(&test))
+    }
+
+    /// Drops the entries of `key`, and counts them.
+    pub(super) fn remove_key<Q: Eq + ?Sized>(&mut self, key: &Q) -> usize
+    where
+        K: Borrow<Q>,
+    {
+        self.remove_slots(|table, slot| table.has_key(slot, key))
+    }
+
+    fn remove_slots(&mut self, test: impl Fn(&Self, usize) -> bool) -> usize {
+        (0..self.slots.len())
+            .filter(|&slot| test(self, slot) && self.remove(slot).is_some())
+            .count()
     }
 }
