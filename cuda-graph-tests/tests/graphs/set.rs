@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use cuda_graph::{Arg, Dynamic, Enqueue, ErrorKind, Graph, Launch, Op, Result, Rows};
+use cuda_graph::{Arg, Dynamic, Enqueue, ErrorKind, Foreign, Graph, Launch, Op, Result, Rows};
 use cuda_graph_tests::cases;
 use cuda_graph_tests::fixture::{Gate, assert_refused, capture, setup};
 
-use crate::rig::{Trace, add_with, assert_rebuilt, assert_updated, exec_of, launched, put, words};
+use crate::rig::{
+    Trace, add_with, assert_rebuilt, assert_updated, exec_of, foreign_fill, launched, put, words,
+};
 
 fn a_kernel_takes_other_values_buffers_grids_and_functions() -> Result<()> {
     let (ctx, stream, k) = setup()?;
@@ -89,6 +91,26 @@ fn pinned_memory_that_is_set_in_is_guarded() -> Result<()> {
     assert_refused(exec.launch(&stream), ErrorKind::Busy, &["PinnedGuard"]);
     drop(guard);
     assert_eq!(launched(&exec, &stream, &out)?, [2]);
+    Ok(())
+}
+
+fn a_refused_set_leaves_the_old_pinned_memory_guarded() -> Result<()> {
+    let (ctx, mut stream, _) = setup()?;
+    let (old, new) = (ctx.pinned_from(&[1u32])?, ctx.pinned_from(&[2u32])?);
+    let ([out], mut copy) = (words(&ctx), None);
+    let graph = capture(&mut stream, |q| {
+        foreign_fill(q, Foreign::new("in place").keep(out.clone()), &out, 7)?;
+        q.enqueue(Op::copy(&old, &out)).map(|id| copy = Some(id))
+    })?;
+    let mut exec = graph.instantiate()?;
+    // A copy the other way takes a rebuild, which the work that was recorded in place rules out.
+    let refused = exec.set(copy.unwrap(), Op::copy(&out, &new));
+    assert_refused(refused, ErrorKind::UpdateRefused, &["in place"]);
+    let guard = old.lock()?;
+    assert_refused(exec.launch(&stream), ErrorKind::Busy, &["PinnedGuard"]);
+    drop(guard);
+    let guard = new.lock()?;
+    assert_eq!((launched(&exec, &stream, &out)?[0], guard[0]), (1, 2));
     Ok(())
 }
 
@@ -323,6 +345,7 @@ cases![
     a_copy_takes_other_buffers_and_lengths,
     copies_and_fills_move_between_pooled_unpooled_and_pinned_memory,
     pinned_memory_that_is_set_in_is_guarded,
+    a_refused_set_leaves_the_old_pinned_memory_guarded,
     a_2d_copy_is_set_by_a_rebuild,
     a_fill_takes_other_values_lengths_and_element_sizes,
     queued_launches_keep_the_old_upload_and_the_old_buffer,

@@ -3,12 +3,11 @@
 use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::mem;
-use std::sync::Arc;
 
 use super::{GraphExec, Update};
 use crate::error::{Error, Result};
 use crate::lower::Site;
-use crate::op::{Change, Form, Op};
+use crate::op::{Change, Form, Op, Program};
 use crate::util::unlocked;
 
 /// Why the node of `old` cannot be set to `new`, which has its shape, if it cannot.
@@ -57,12 +56,7 @@ impl GraphExec {
             },
             Err,
         ) {
-            Ok(nodes) => {
-                if !values_only {
-                    self.swap_claims(changes);
-                }
-                Ok(Update::Updated { nodes })
-            }
+            Ok(nodes) => Ok(Update::Updated { nodes }),
             Err(reason) => self.rebuild(reason),
         };
         if outcome.is_err() {
@@ -79,14 +73,20 @@ impl GraphExec {
         outcome
     }
 
-    /// Exchanges the ops with the program's, and tells whether they differ in values alone.
+    /// Exchanges the ops and their claims with the exec's, and tells whether they differ in values
+    /// alone.
+    ///
+    /// In a large exec, the old op's memory, the new op's and their places among the claims are all
+    /// out of the processor's cache. They are read together, so that those waits overlap.
     #[inline]
     fn swap(&mut self, changes: &mut [(u32, Op)]) -> bool {
-        let (program, mut values_only) = (Arc::make_mut(&mut self.graph.program), true);
+        let (program, mut values_only) = (Program::make_mut(&mut self.graph.program), true);
         for (number, op) in changes {
             if let Some(place) = program.get_mut(*number) {
                 values_only &=
                     place.holds_the_same(op) && place.stream_priority == op.stream_priority;
+                op.claims(|it| self.claims.add(it));
+                place.claims(|it| self.claims.remove(it));
                 mem::swap(place, op);
             }
         }
@@ -191,19 +191,6 @@ impl GraphExec {
             *attempted += 1 - nested;
         }
         Ok(nodes)
-    }
-
-    /// Takes on the claims of the program's ops in place of these old ones'.
-    fn swap_claims(&mut self, old: &[(u32, Op)]) {
-        let (mut gained, mut lost) = (Vec::new(), Vec::new());
-        for (number, old) in old {
-            if let Some(new) = self.graph.program.get(*number) {
-                new.claims(&mut gained);
-                old.claims(&mut lost);
-            }
-        }
-        gained.into_iter().for_each(|claim| self.claims.add(claim));
-        lost.iter().for_each(|claim| self.claims.remove(claim));
     }
 
     /// Hands replaced ops to the launches that may still run them.

@@ -32,7 +32,7 @@ fn submit(stream: &StreamCore, op: &mut Op) -> Result<u64> {
     }
     op.prepare(&stream.context)?;
     let mut claims = Vec::new();
-    op.claims(&mut claims);
+    op.claims(|it| claims.push(it.share()));
     if op.nested().is_some() {
         return submit_as_graph(stream, op, &claims);
     }

@@ -275,10 +275,9 @@ impl Program {
     }
 
     pub(crate) fn claims(&self) -> Claims {
-        let (mut all, mut claims) = (Vec::new(), Claims::default());
-        self.ops().for_each(|op| op.claims(&mut all));
-        all.extend(self.guard.clone().map(|it| it as _));
-        all.into_iter().for_each(|claim| claims.add(claim));
+        let mut claims = Claims::default();
+        self.ops().for_each(|op| op.claims(|it| claims.add(it)));
+        self.guard.iter().for_each(|it| claims.add(it));
         claims
     }
 

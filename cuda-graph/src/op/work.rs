@@ -10,7 +10,7 @@ use super::{Arg, Condition, Launch, Op, Program, Value};
 use crate::error::Error;
 use crate::raw::{Branching, Cluster, Owner, RawGraph};
 use crate::resource::{Event, Function, Span};
-use crate::timeline::{Claim, Timeline};
+use crate::timeline::{OwnedClaim, Timeline};
 
 #[derive(Clone)]
 pub(crate) enum Work {
@@ -310,23 +310,23 @@ impl Op {
         self.find(barrier).is_some()
     }
 
-    /// Appends what must have a say each time that the op is submitted.
+    /// Visits what must have a say each time that the op is submitted.
     #[inline]
-    pub(crate) fn claims(&self, all: &mut Vec<Arc<dyn Claim>>) {
+    pub(crate) fn claims(&self, mut visit: impl FnMut(&dyn OwnedClaim)) {
         if self.kernel().is_some() && self.extras.is_none() {
             return;
         }
         self.walk(&mut |op| {
             match &op.work {
-                Work::Host(callback) => all.push(callback.clone()),
-                Work::Record(event) => all.push(event.as_claim()),
+                Work::Host(callback) => visit(callback),
+                Work::Record(event) => visit(event.as_claim()),
                 _ => {}
             }
-            let bodies = op.bodies().iter();
-            all.extend(bodies.filter_map(|it| Some(it.guard.clone()? as _)));
+            let guards = op.bodies().iter().filter_map(|it| it.guard.as_ref());
+            guards.for_each(|guard| visit(guard));
             op.own_spans(|span, _| {
                 if span.memory.is_guarded() {
-                    all.push(span.memory.clone());
+                    visit(&span.memory);
                 }
             })
         });

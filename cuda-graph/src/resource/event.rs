@@ -9,7 +9,7 @@ use cuda_graph_sys::CUevent;
 use super::Context;
 use crate::error::{Error, Result};
 use crate::raw::RawEvent;
-use crate::timeline::{Claim, Ticket, Timeline};
+use crate::timeline::{Claim, OwnedClaim, Ticket, Timeline};
 use crate::util::{Attempt, lock};
 
 /// A point in a stream's work, for the host or another stream to wait for. Clones are one event.
@@ -164,8 +164,8 @@ impl Event {
         &self.0.raw
     }
 
-    pub(crate) fn as_claim(&self) -> Arc<dyn Claim> {
-        self.0.clone()
+    pub(crate) fn as_claim(&self) -> &dyn OwnedClaim {
+        &self.0
     }
 }
 

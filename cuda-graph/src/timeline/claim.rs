@@ -1,6 +1,7 @@
 //! How a resource learns which submission uses it.
 
 use std::collections::hash_map::{Entry, HashMap};
+use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::{Arc, Mutex};
 
 use super::Timeline;
@@ -18,11 +19,27 @@ pub(crate) trait Claim: Send + Sync {
     }
 }
 
+/// A claim as an op holds it, which can be looked up without counting a reference to it.
+pub(crate) trait OwnedClaim {
+    fn address(&self) -> usize;
+    fn share(&self) -> Arc<dyn Claim>;
+}
+
+impl<C: Claim + 'static> OwnedClaim for Arc<C> {
+    fn address(&self) -> usize {
+        Arc::as_ptr(self).addr()
+    }
+
+    fn share(&self) -> Arc<dyn Claim> {
+        self.clone()
+    }
+}
+
 /// The claims of many ops, each once. Changing an op costs as much as that op has claims.
 #[derive(Default)]
 pub(crate) struct Claims {
     list: Vec<Arc<dyn Claim>>,
-    by_address: HashMap<usize, Listed>,
+    by_address: HashMap<usize, Listed, BuildHasherDefault<AddressHasher>>,
 }
 
 struct Listed {
@@ -31,8 +48,23 @@ struct Listed {
     count: usize,
 }
 
-fn address(claim: &Arc<dyn Claim>) -> usize {
-    Arc::as_ptr(claim).addr()
+/// So short that the processor can wait for several lookups at once. No user chooses an address.
+#[derive(Default)]
+struct AddressHasher(u64);
+
+impl Hasher for AddressHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&it| self.write_usize(it.into()));
+    }
+
+    fn write_usize(&mut self, address: usize) {
+        let product = u128::from(self.0 ^ address as u64) * 0x9e37_79b9_7f4a_7c15;
+        self.0 = product as u64 ^ (product >> 64) as u64;
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
 }
 
 impl Claims {
@@ -41,17 +73,17 @@ impl Claims {
         &self.list
     }
 
-    pub(crate) fn add(&mut self, claim: Arc<dyn Claim>) {
-        let listed = self.by_address.entry(address(&claim)).or_insert_with(|| {
-            let index = self.list.len();
-            self.list.push(claim);
-            Listed { index, count: 0 }
-        });
+    pub(crate) fn add(&mut self, claim: &dyn OwnedClaim) {
+        let (index, entry) = (self.list.len(), self.by_address.entry(claim.address()));
+        let listed = entry.or_insert(Listed { index, count: 0 });
         listed.count += 1;
+        if listed.count == 1 {
+            self.list.push(claim.share());
+        }
     }
 
-    pub(crate) fn remove(&mut self, claim: &Arc<dyn Claim>) {
-        let Entry::Occupied(mut listed) = self.by_address.entry(address(claim)) else {
+    pub(crate) fn remove(&mut self, claim: &dyn OwnedClaim) {
+        let Entry::Occupied(mut listed) = self.by_address.entry(claim.address()) else {
             return;
         };
         listed.get_mut().count -= 1;
@@ -59,7 +91,7 @@ impl Claims {
             let index = listed.remove().index;
             self.list.swap_remove(index);
             if let Some(moved) = self.list.get(index) {
-                let moved = self.by_address.entry(address(moved));
+                let moved = self.by_address.entry(Arc::as_ptr(moved).addr());
                 moved.and_modify(|listed| listed.index = index);
             }
         }

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
-pub(crate) use claim::{Claim, Claims, Failure};
+pub(crate) use claim::{Claim, Claims, Failure, OwnedClaim};
 pub(crate) use held::Holders;
 use held::{Held, Kept};
 use marks::Marks;
