@@ -155,7 +155,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
                 may_allocate,
             };
         };
-        let key = key.clone();
+        let (key, entry) = (key.clone(), entry);
         self.adopt_temporaries(&entry)?;
         if let Err(error) = self.make_room(stream, &entry) {
             if entry.may_allocate {
@@ -301,7 +301,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     /// Drops the least recently used graph, if there is one. Its step will warm up again, so that
     /// a cycle of more shapes than fit does not capture at every run.
     fn evict(&mut self) -> bool {
-        let Some((key, entry)) = self.table.remove_least_recent() else {
+        let Some((entry, key)) = self.table.remove_least_recent() else {
             return false;
         };
         span!("cache_evict", bucket = entry.bucket, graph = %entry.exec.id());

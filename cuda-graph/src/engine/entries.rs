@@ -148,7 +148,7 @@ impl<K: Clone + Eq + Hash, O> GraphCache<K, O> {
     #[inline]
     pub(super) fn drop_if_stale(&mut self, slot: usize, outcome: &Result<()>) -> bool {
         let is_stale = matches!(outcome, Err(error) if error.kind() == ErrorKind::MemoryFreed);
-        if is_stale && let Some((key, entry)) = self.table.remove(slot) {
+        if is_stale && let Some((entry, key)) = self.table.remove(slot) {
             self.note_eviction(key, entry);
         }
         is_stale

@@ -215,7 +215,8 @@ impl<K, O> Table<K, O> {
         slot
     }
 
-    pub(super) fn remove(&mut self, slot: usize) -> Option<(K, Entry<O>)> {
+    /// The entry comes first, so that it is dropped before its key.
+    pub(super) fn remove(&mut self, slot: usize) -> Option<(Entry<O>, K)> {
         let Slot {
             entry,
             hash,
@@ -233,10 +234,10 @@ impl<K, O> Table<K, O> {
         self.node_bytes -= entry.node_bytes;
         self.allocating -= usize::from(entry.may_allocate);
         self.free.push(slot);
-        Some((self.keys[slot].take()?, entry))
+        Some((entry, self.keys[slot].take()?))
     }
 
-    pub(super) fn remove_least_recent(&mut self) -> Option<(K, Entry<O>)> {
+    pub(super) fn remove_least_recent(&mut self) -> Option<(Entry<O>, K)> {
         loop {
             let (filed_at, index) = self.by_filing.pop_first()?;
             let slot = self.slots[index].as_mut()?;

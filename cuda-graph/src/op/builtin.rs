@@ -22,7 +22,7 @@ struct ConditionKernels {
 }
 
 /// Apart from the others, since it needs compute capability 9.0.
-struct FrameKernel(Kernel<()>);
+struct FrameKernel(Option<Kernel<()>>);
 
 /// `None` if the device is too old for a kernel, or the driver is not to compile PTX.
 fn if_compiled<T>(loaded: Result<T>) -> Result<Option<T>> {
@@ -117,12 +117,13 @@ impl Builtin {
         if context.device().capability.0 < 9 {
             return Ok(None);
         }
-        let kernel = if_compiled(context.slot(|| {
-            let module = context.load_module(include_str!("frame.ptx"))?;
-            module.kernel("cuda_graph_frame").map(FrameKernel)
-        }))?;
+        let FrameKernel(kernel) = context.slot(|| {
+            let module = context.load_module(include_str!("frame.ptx"));
+            if_compiled(module.and_then(|it| it.kernel("cuda_graph_frame"))).map(FrameKernel)
+        })?;
         // SAFETY: the kernel touches no memory.
-        Ok(kernel.map(|it| unsafe { it.0.call(Launch::new(1, 1), ()) }))
+        let call = |kernel: &Kernel<()>| unsafe { kernel.call(Launch::new(1, 1), ()) };
+        Ok(kernel.as_ref().map(call))
     }
 
     /// Sets the enclosing condition to `value`, which has one element.
