@@ -103,6 +103,8 @@ impl<'v, 'a> Rounds<'v, 'a> {
 /// Enough replays that starting and ending the batch adds under a percent.
 fn replays_in_a_batch(variant: &mut Variant<'_>) -> Outcome<u32> {
     const BATCH: Duration = Duration::from_millis(5);
+    // An exec's first launch also uploads it, and would make the batch too short.
+    variant.batch(1)?;
     let one = variant.batch(1)?.total;
     // The host driver interprets each kernel, and its times count for nothing.
     let most = if host_driver::is_present() { 1 } else { 1000 };
