@@ -11,6 +11,8 @@ from typing import NamedTuple
 from xml.sax.saxutils import escape
 
 COLUMNS = ["workload", "variant", "median_us"]
+# It has both variants, but its times are the host's, and no replay's.
+HOST_TIME = "launch-wide"
 DESCRIPTIONS = {
     "chain": "1,000 small dependent kernels",
     "wide": "64 independent chains of 4",
@@ -85,7 +87,7 @@ def read_gains(path: Path) -> list[Gain]:
     pairs = {
         workload: (times[workload, "graph"], micros)
         for (workload, variant), micros in times.items()
-        if variant == "optimized" and (workload, "graph") in times
+        if variant == "optimized" and (workload, "graph") in times and workload != HOST_TIME
     }
     if not pairs:
         raise ValueError("no workload has both a `graph` and an `optimized` time")
