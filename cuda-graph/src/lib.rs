@@ -2,7 +2,7 @@
 //!
 //! - **Misuse does not compile.** Work goes [`Stream`] → [`GraphCapture`] → [`Graph`] →
 //!   [`GraphExec`], and nothing that a graph uses can be freed under it.
-//! - **A launch costs what the raw driver's does.** On an H100 it takes 1.02× the host time. An eager
+//! - **A launch costs what the raw driver's does.** On an H200 it takes 1.02× the host time. An eager
 //!   kernel and building a graph take about 1.1×, and setting a node's arguments about 1.3×.
 //! - **Faster replay than a plain capture.** Each [`Op`] knows what it reads and writes, so
 //!   [`Graph::optimize`] can run independent work side by side, and start kernels early.
