@@ -1,15 +1,15 @@
 //! What most tests of `cuda_graph` begin with.
 
 use std::sync::{Arc, Condvar, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
 use cuda_graph::{
     Buffer, CaptureMode, Context, Enqueue, Error, ErrorKind, Graph, GraphCapture, In, InOut,
-    Kernel, Launch, Module, Op, Out, Result, Stream,
+    Kernel, Launch, Module, Op, Out, Result, Stream, sys,
 };
 
-use crate::host_driver;
+use crate::{host_driver, raw};
 
 type Sum = (Out<u32>, In<u32>, In<u32>, u32);
 
@@ -84,6 +84,17 @@ pub fn setup() -> Result<(Context, Stream, Basic)> {
     let ctx = Context::new(0)?;
     let (stream, basic) = (ctx.stream()?, Basic::load(&ctx)?);
     Ok((ctx, stream, basic))
+}
+
+/// The nodes of the driver's own graph.
+pub fn driver_nodes(graph: &Graph) -> Result<Vec<sys::CUgraphNode>> {
+    let (handle, mut count) = (graph.as_raw()?, 0);
+    // SAFETY: the graph is alive, and with no list the call only counts.
+    raw::check(unsafe { sys::cuGraphGetNodes(handle, ptr::null_mut(), &mut count) });
+    let mut nodes = vec![ptr::null_mut(); count];
+    // SAFETY: the list has room for `count` nodes.
+    raw::check(unsafe { sys::cuGraphGetNodes(handle, nodes.as_mut_ptr(), &mut count) });
+    Ok(nodes)
 }
 
 /// The graph of what `step` enqueues.

@@ -7,7 +7,7 @@ use cuda_graph::{
     Buffer, Context, EarlyTrigger, Enqueue, Graph, GraphExec, In, Launch, Module, Op, OpId,
     OptimizeOptions, OptimizeReport, Out, Result, Stream, sys,
 };
-use cuda_graph_tests::fixture::{Basic, setup};
+use cuda_graph_tests::fixture::{Basic, driver_nodes, setup};
 use cuda_graph_tests::{host_driver, raw};
 
 use crate::rig::chain;
@@ -56,12 +56,10 @@ pub fn setting_nodes<T>(count: u64, work: impl FnOnce() -> Result<T>) -> Result<
 
 /// The name and the blocks of each node of the driver's graph, which holds only kernels.
 pub fn launches(ctx: &Context, graph: &Graph) -> Result<Vec<(String, u32)>> {
-    let (handle, mut count) = (graph.as_raw()?, graph.nodes().len());
-    let mut nodes = vec![ptr::null_mut(); count];
-    // SAFETY: the graph keeps its nodes and their functions, and `nodes` has room for `count`.
+    let nodes = driver_nodes(graph)?;
+    // SAFETY: the graph keeps its nodes and their functions.
     let mut all = ctx.with_current(|| unsafe {
-        raw::check(sys::cuGraphGetNodes(handle, nodes.as_mut_ptr(), &mut count));
-        Vec::from_iter(nodes[..count].iter().map(|&node| {
+        Vec::from_iter(nodes.iter().map(|&node| {
             let params: sys::CUDA_KERNEL_NODE_PARAMS =
                 raw::output(|it| sys::cuGraphKernelNodeGetParams_v2(node, it));
             let mut name = ptr::null();

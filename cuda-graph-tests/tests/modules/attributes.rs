@@ -1,10 +1,8 @@
 //! A kernel's attributes, its occupancy, and large clusters.
 
-use std::ptr;
-
 use cuda_graph::ErrorKind::{InvalidInput, Unsupported};
 use cuda_graph::{Context, Dynamic, Enqueue, Graph, InOut, Launch, Out, Result, sys};
-use cuda_graph_tests::fixture::assert_refused;
+use cuda_graph_tests::fixture::{assert_refused, driver_nodes};
 use cuda_graph_tests::{cases, raw};
 
 use crate::rig::{Rig, plans};
@@ -27,13 +25,11 @@ fn attributes_tell_what_the_source_declares() -> Result<()> {
 
 /// The carveout of each function that the driver's graph runs, which holds only kernels.
 fn carveouts(ctx: &Context, graph: &Graph) -> Result<Vec<i32>> {
-    let (handle, mut count) = (graph.as_raw()?, graph.nodes().len());
-    let mut nodes = vec![ptr::null_mut(); count];
+    let nodes = driver_nodes(graph)?;
     let carveout = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
-    // SAFETY: the graph keeps its nodes and their functions, and `nodes` has room for `count`.
+    // SAFETY: the graph keeps its nodes and their functions.
     let mut all = ctx.with_current(|| unsafe {
-        raw::check(sys::cuGraphGetNodes(handle, nodes.as_mut_ptr(), &mut count));
-        Vec::from_iter(nodes[..count].iter().map(|&node| {
+        Vec::from_iter(nodes.iter().map(|&node| {
             let params: sys::CUDA_KERNEL_NODE_PARAMS =
                 raw::output(|it| sys::cuGraphKernelNodeGetParams_v2(node, it));
             raw::output(|it| sys::cuFuncGetAttribute(it, carveout, params.func))

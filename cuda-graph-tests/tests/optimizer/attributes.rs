@@ -4,11 +4,11 @@ use cuda_graph::sys::{self, CUfunction_attribute as Attribute};
 use cuda_graph::{
     Buffer, Context, Enqueue, Graph, InstantiateOptions, Kernel, Launch, Op, Out, Result,
 };
-use cuda_graph_tests::fixture::{capture, setup};
+use cuda_graph_tests::fixture::{capture, driver_nodes, setup};
 use cuda_graph_tests::{cases, raw};
 
 use crate::rig::{add_with, assert_rebuilt, assert_updated, chain, exec_of, launched, words};
-use crate::{driver_nodes, optimized, options};
+use crate::{optimized, options};
 
 type ClusterSize = Kernel<(Out<u32>,)>;
 

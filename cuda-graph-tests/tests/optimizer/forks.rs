@@ -5,9 +5,8 @@ use cuda_graph::{
     InOut, Launch, Op, OpId, OptimizeOptions, Result, Stream, Update,
 };
 use cuda_graph_tests::cases;
-use cuda_graph_tests::fixture::{Basic, Gate, assert_refused, capture, setup};
+use cuda_graph_tests::fixture::{Basic, Gate, assert_refused, capture, driver_nodes, setup};
 
-use crate::driver_nodes;
 use crate::programmatic::in_the_driver;
 use crate::rig::{Trace, chain, edges, launched, words};
 

@@ -4,10 +4,9 @@ use cuda_graph::{
     Buffer, Context, Enqueue, Graph, GraphExec, In, InOut, InstantiateOptions, Launch, Op, OpId,
     OptimizeOptions, Out, Result, Stream, sys,
 };
-use cuda_graph_tests::fixture::{Basic, Gate, setup};
+use cuda_graph_tests::fixture::{Basic, Gate, driver_nodes, setup};
 use cuda_graph_tests::{cases, host_driver, raw, under_sanitizer};
 
-use crate::driver_nodes;
 use crate::rig::{add_with, assert_rebuilt, assert_updated, launched, words};
 
 fn cell(cells: &Buffer<u32>, at: usize) -> Buffer<u32> {
